@@ -1,0 +1,1 @@
+"""Continual learning of language models from a few examples a task."""

@@ -1,0 +1,1 @@
+"""Argument parsing. Each command imports its work when it runs, so that `--help` is instant."""

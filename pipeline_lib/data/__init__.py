@@ -1,0 +1,1 @@
+"""Sources, sampling, prompts and augmentation. Imports no torch."""

@@ -1,0 +1,42 @@
+"""A task's rows, and the Parquet file that holds them between jobs."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from pipeline_lib.files import atomically
+from pipeline_lib.spec.records import Origin
+from pipeline_lib.spec.task import Task
+
+
+@dataclass(frozen=True)
+class Example:
+    row: int
+    """Its place in the source file, from 0."""
+    text: str
+    label: str
+    noisy: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
+class ExampleSet:
+    task: Task
+    origin: Origin
+    examples: list[Example]
+
+    def write(self, path: Path) -> None:
+        schema = pa.schema(
+            {"row": pa.int64(), "text": pa.string(), "label": pa.string(), "noisy": pa.list_(pa.string())},
+            metadata={"task": self.task.model_dump_json(), "origin": self.origin.model_dump_json()},
+        )
+        with atomically(path) as partial:
+            pq.write_table(pa.Table.from_pylist([vars(example) for example in self.examples], schema), partial)
+
+    @classmethod
+    def read(cls, path: Path) -> "ExampleSet":
+        table = pq.ParquetFile(path).read()
+        about = table.schema.metadata
+        examples = [Example(row["row"], row["text"], row["label"], tuple(row["noisy"])) for row in table.to_pylist()]
+        return cls(Task.model_validate_json(about[b"task"]), Origin.model_validate_json(about[b"origin"]), examples)

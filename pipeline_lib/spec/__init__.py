@@ -1,0 +1,1 @@
+"""From settings to runs, stage identities and paths. Imports no torch."""

@@ -1,0 +1,47 @@
+"""Reading an experiment from YAML."""
+
+from pathlib import Path
+from typing import Any
+
+import yaml
+
+from pipeline_lib.errors import UserError, unknown
+from pipeline_lib.spec.settings import Experiment, Grid
+
+
+def load_experiment(path: Path) -> Experiment:
+    try:
+        config = yaml.safe_load(path.read_bytes())
+    except (OSError, yaml.YAMLError) as error:
+        raise UserError(f"cannot read {path}: {error}") from None
+    return parse_experiment(config, where=str(path))
+
+
+def parse_experiment(config: object, where: str = "config") -> Experiment:
+    if not isinstance(config, dict):
+        raise UserError(f"{where}: expected keys such as name, models, methods and orders")
+    choices = [*Experiment.model_fields, *Grid.model_fields]
+    for key in config:
+        if key not in choices:
+            raise UserError(f"{where}: {unknown('key', key, choices)}")
+    common = {key: value for key, value in config.items() if key in Grid.model_fields}
+    own = {key: value for key, value in config.items() if key not in common}
+    if "grids" not in own:
+        grids = [Grid.parse(common, where)]
+    elif isinstance(own["grids"], list):
+        grids = [
+            Grid.parse(_override(common, block), f"{where}, grid {number}")
+            for number, block in enumerate(own["grids"], 1)
+        ]
+    else:
+        raise UserError(f"{where}: grids must be a list of blocks")
+    return Experiment.parse(own | {"grids": grids}, where)
+
+
+def _override(common: Any, block: Any) -> Any:
+    """Sections such as `train` merge key by key; lists and `orders` are replaced whole."""
+    if not (isinstance(common, dict) and isinstance(block, dict)):
+        return block
+    return common | {
+        key: value if key == "orders" else _override(common.get(key), value) for key, value in block.items()
+    }

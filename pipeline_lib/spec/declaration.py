@@ -1,0 +1,46 @@
+"""What a method says about itself, which is all that planning and reporting need to know."""
+
+from collections.abc import Mapping
+from typing import Any, ClassVar
+
+from pipeline_lib.spec.data_jobs import Noise
+from pipeline_lib.spec.schema import Schema
+
+
+class Declaration:
+    name: ClassVar[str]
+    """As configs spell it."""
+    title: ClassVar[str]
+    """As tables spell it."""
+    is_modifier: ClassVar[bool] = False
+    learning_rates: ClassVar[Mapping[str, float]] = {}
+    """The default rate for each model family, `t5` and `llama`. Empty if nothing is trained."""
+    uses_lora: ClassVar[bool] = False
+    """Whether `train.learning_rate` applies."""
+    needs_task_id: ClassVar[bool] = False
+    stores_examples: ClassVar[bool] = False
+    is_joint: ClassVar[bool] = False
+    """Trains afresh on all tasks so far, and continues no checkpoint."""
+    prediction_settings: ClassVar[tuple[str, ...]] = ()
+    """Settings that play no part in training, and so none in a stage's identity."""
+
+    class Settings(Schema):
+        pass
+
+    def __init__(self, settings: Any) -> None:
+        self.settings = settings
+
+    @property
+    def noise(self) -> Noise | None:
+        """The noisy copies to precompute."""
+        return None
+
+    @property
+    def keeps_old_answers(self) -> bool:
+        """Whether a task's answers are final once it is learnt, so that they need scoring only once."""
+        return False
+
+    @classmethod
+    def refuses(cls, other: type["Declaration"]) -> str | None:
+        """Why this host or modifier has no meaning beside `other`, if it has none."""
+        return None

@@ -1,0 +1,203 @@
+"""An experiment's settings, with every default. A method's own settings are in that method's file."""
+
+from collections import Counter
+from typing import Annotated, Any, Literal
+
+from pydantic import AfterValidator, BeforeValidator, Field, NonNegativeInt, PositiveFloat, PositiveInt, field_validator
+
+from pipeline_lib.errors import unknown
+from pipeline_lib.spec.own_task import OwnTask
+from pipeline_lib.spec.report_settings import ReportSettings
+from pipeline_lib.spec.schema import Schema
+
+PAPER_ORDERS = {
+    number: tuple(tasks.split())
+    for number, tasks in {
+        "1": "dbpedia amazon yahoo agnews",
+        "2": "dbpedia amazon agnews yahoo",
+        "3": "yahoo amazon agnews dbpedia",
+        "4": "mnli cb wic copa qqp boolqa rte imdb yelp amazon sst2 dbpedia agnews multirc yahoo",
+        "5": "multirc boolqa wic mnli cb copa qqp rte imdb sst2 dbpedia agnews yelp amazon yahoo",
+        "6": "yelp amazon mnli cb copa qqp rte imdb sst2 dbpedia agnews yahoo multirc boolqa wic",
+    }.items()
+}
+
+
+def _as_list(value: Any) -> Any:
+    return value if isinstance(value, list | tuple) else [value]
+
+
+def _distinct(values: tuple[Any, ...]) -> tuple[Any, ...]:
+    if not values:
+        raise ValueError("the list is empty")
+    value, count = Counter(map(repr, values)).most_common(1)[0]
+    if count > 1:
+        raise ValueError(f"{value} is listed twice")
+    return values
+
+
+def _sample_size(value: Any) -> Any:
+    if str(value).lower() == "all":
+        return "all"
+    if not str(value).isdecimal() or int(value) < 1:
+        raise ValueError(f"expected a positive number of rows or 'all', not {value!r}")
+    return int(value)
+
+
+Listed = (BeforeValidator(_as_list), AfterValidator(_distinct))
+SampleSize = Annotated[int | Literal["all"], BeforeValidator(_sample_size)]
+Precision = Literal["auto", "fp32", "bf16"]
+Device = Literal["auto", "cuda", "cpu"]
+
+
+class Training(Schema):
+    """The key `train`. Each value is part of a stage's identity."""
+
+    steps: PositiveInt = 100
+    """Updates for each task."""
+    batch_size: PositiveInt = 8
+    """Rows in an update, over all devices. A batch larger than the sample runs on into the next pass."""
+    learning_rate: PositiveFloat | None = None
+    """The rate of every LoRA method that does not set its own. Prompt methods never use it."""
+    weight_decay: float = Field(0.0, ge=0)
+    """The optimiser's decoupled weight decay."""
+    max_grad_norm: float = Field(1.0, ge=0)
+    """Gradients are clipped to this norm; 0 turns clipping off."""
+    dropout: bool = True
+    """Whether the base model's dropout and the adapters' dropout are on."""
+    max_source_tokens: int = Field(512, ge=16, le=8192)
+    """The longest prompt. Soft prompts come on top, so that all methods read the same text."""
+    precision: Precision = "auto"
+    """Of the frozen model; `auto` is bf16 on a GPU and fp32 on a CPU. Trained weights are always fp32."""
+
+    @field_validator("precision", mode="before")
+    @classmethod
+    def _refuse_fp16(cls, value: Any) -> Any:
+        if str(value).lower() in {"fp16", "float16", "half"}:
+            raise ValueError("fp16 overflows in T5 and is not supported: use bf16 or fp32")
+        return value
+
+
+class Compute(Schema):
+    """The key `compute`: how work is laid out on devices. Changing it retrains nothing."""
+
+    ranks: PositiveInt | None = None
+    """Processes in a job. By default one for each GPU granted, or one on a CPU."""
+    micro_batch_tokens: PositiveInt | None = None
+    """Tokens in one pass through the model. By default chosen from the model's size and the device."""
+    zero_stage: int = 2
+    """DeepSpeed's ZeRO stage: 0, 1 or 2."""
+    gradient_checkpointing: bool = False
+    """Recompute each layer in the backward pass, to save memory."""
+
+    @field_validator("zero_stage")
+    @classmethod
+    def _refuse_zero_3(cls, stage: int) -> int:
+        if stage not in {0, 1, 2}:
+            raise ValueError(
+                f"ZeRO stage {stage} is not supported: use 0, 1 or 2. "
+                "Stage 3 would shard the weights that penalties and parameter noise must read whole"
+            )
+        return stage
+
+
+class MethodEntry(Schema):
+    """An item of `methods`: a name, or a mapping whose further keys are the method's own settings."""
+
+    name: str
+    """A host, and any modifiers after `+`."""
+    label: str | None = None
+    """The name of its rows in scores and tables."""
+    train: dict[str, Any] = Field(default_factory=dict)
+    """Keys of `train` that differ for this method."""
+    settings: dict[str, Any] = Field(default_factory=dict)
+    """The method's own settings. They may also stand directly beside `name`."""
+
+
+def _method_entry(value: Any) -> Any:
+    if not isinstance(value, dict):
+        return {"name": value} if isinstance(value, str) else value
+    entry = {key: item for key, item in value.items() if key in MethodEntry.model_fields}
+    beside = {key: item for key, item in value.items() if key not in entry}
+    return (
+        entry | {"settings": beside | entry.get("settings", {})}
+        if isinstance(entry.get("settings", {}), dict)
+        else entry
+    )
+
+
+class Grid(Schema):
+    """One cross product of models, methods, sample sizes, orders and seeds."""
+
+    models: Annotated[tuple[str, ...], *Listed]
+    """Hub ids, as `owner/name` or `owner/name@revision`, or folders."""
+    methods: Annotated[tuple[Annotated[MethodEntry, BeforeValidator(_method_entry)], ...], *Listed]
+    """Methods to compare."""
+    orders: dict[str, Annotated[tuple[str, ...], *Listed]] = Field(min_length=1)
+    """Named lists of tasks, or a list of the paper's orders by number."""
+    samples: Annotated[tuple[SampleSize, ...], *Listed] = (100,)
+    """Training rows for each task (not for each class), or `all`."""
+    seeds: Annotated[tuple[NonNegativeInt, ...], *Listed] = (0, 1, 2)
+    """Each seed draws its own rows, initial weights and batches."""
+    test_samples: PositiveInt | None = None
+    """A seeded cap on the rows scored for each task."""
+    score_on: Literal["test", "heldout"] = "test"
+    """`heldout` scores training rows that were not drawn, for tuning."""
+    score_after: Literal["each_task", "last_task"] = "each_task"
+    """`last_task` is enough for final accuracy; forgetting needs `each_task`. Switching trains nothing."""
+    max_answer_tokens: int = Field(50, ge=1, le=512)
+    """The longest answer."""
+    cue_share: float | None = Field(None, ge=0, le=1)
+    """Plant a word that agrees with the label in this share of the training rows, and score its effect."""
+    data_source: str | None = None
+    """A folder or URL that mirrors the benchmark's files. By default they come from the pinned upstream commit."""
+    wordnet: str | None = None
+    """A folder or zip file with WordNet 3.0. By default it is fetched into the user's cache."""
+    device: Device = "auto"
+    """`auto` takes a GPU if there is one."""
+    train: Training = Field(default_factory=Training)
+    """How each task is trained."""
+    compute: Compute = Field(default_factory=Compute)
+    """How work is laid out on devices."""
+    method_settings: dict[str, dict[str, Any]] = Field(default_factory=dict)
+    """Settings for every use of a host or modifier, such as `{cgcl: {alpha: 0.001}}`."""
+    table: str | None = Field(None, coerce_numbers_to_str=True)
+    """Gives this grid's runs a table of their own, under this name."""
+
+    @field_validator("orders", mode="before")
+    @classmethod
+    def _expand_paper_orders(cls, orders: Any) -> Any:
+        if not isinstance(orders, dict):
+            orders = {number: number for number in _distinct(tuple(map(str, _as_list(orders))))}
+        return {
+            str(name): _paper_order(tasks) if isinstance(tasks, int | str) else tasks for name, tasks in orders.items()
+        }
+
+
+def _paper_order(number: int | str) -> tuple[str, ...]:
+    if str(number) not in PAPER_ORDERS:
+        raise ValueError(unknown("order", number, PAPER_ORDERS) + ". Write your own as {name: [task, ...]}")
+    return PAPER_ORDERS[str(number)]
+
+
+class Experiment(Schema):
+    """A whole config file. Any key of a grid may stand at the top level, where it applies to every grid."""
+
+    name: str = Field(coerce_numbers_to_str=True)
+    """Outputs go to `results/<name>/`."""
+    grids: tuple[Grid, ...] = Field(min_length=1)
+    """Several cross products, each overriding top-level keys. Without this key the top level is the only one."""
+    tasks: dict[str, OwnTask] = Field(default_factory=dict)
+    """Your own tasks, by the names that orders use."""
+    report: ReportSettings = Field(default_factory=ReportSettings)
+    """How results are shown. Changing it trains nothing."""
+
+    @field_validator("name")
+    @classmethod
+    def _name_a_folder(cls, name: str) -> str:
+        if not (name[:1].isalnum() and name.isprintable() and len(name) <= 100) or set(name) & set("/\\{}"):
+            raise ValueError(
+                f"{name!r} cannot name a folder: start with a letter or digit, use no slash or brace, "
+                "and keep to 100 characters"
+            )
+        return name
