@@ -59,13 +59,13 @@ class Training(Schema):
     """Rows in an update, over all devices. A batch larger than the sample runs on into the next pass."""
     learning_rate: PositiveFloat | None = None
     """The rate of every LoRA method that does not set its own. Prompt methods never use it."""
-    weight_decay: float = Field(0.0, ge=0)
+    weight_decay: float = Field(default=0.0, ge=0)
     """The optimiser's decoupled weight decay."""
-    max_grad_norm: float = Field(1.0, ge=0)
+    max_grad_norm: float = Field(default=1.0, ge=0)
     """Gradients are clipped to this norm; 0 turns clipping off."""
     dropout: bool = True
     """Whether the base model's dropout and the adapters' dropout are on."""
-    max_source_tokens: int = Field(512, ge=16, le=8192)
+    max_source_tokens: int = Field(default=512, ge=16, le=8192)
     """The longest prompt. Soft prompts come on top, so that all methods read the same text."""
     precision: Precision = "auto"
     """Of the frozen model; `auto` is bf16 on a GPU and fp32 on a CPU. Trained weights are always fp32."""
@@ -145,9 +145,9 @@ class Grid(Schema):
     """`heldout` scores training rows that were not drawn, for tuning."""
     score_after: Literal["each_task", "last_task"] = "each_task"
     """`last_task` is enough for final accuracy; forgetting needs `each_task`. Switching trains nothing."""
-    max_answer_tokens: int = Field(50, ge=1, le=512)
+    max_answer_tokens: int = Field(default=50, ge=1, le=512)
     """The longest answer."""
-    cue_share: float | None = Field(None, ge=0, le=1)
+    cue_share: float | None = Field(default=None, ge=0, le=1)
     """Plant a word that agrees with the label in this share of the training rows, and score its effect."""
     data_source: str | None = None
     """A folder or URL that mirrors the benchmark's files. By default they come from the pinned upstream commit."""
@@ -161,7 +161,7 @@ class Grid(Schema):
     """How work is laid out on devices."""
     method_settings: dict[str, dict[str, Any]] = Field(default_factory=dict)
     """Settings for every use of a host or modifier, such as `{cgcl: {alpha: 0.001}}`."""
-    table: str | None = Field(None, coerce_numbers_to_str=True)
+    table: str | None = Field(default=None, coerce_numbers_to_str=True)
     """Gives this grid's runs a table of their own, under this name."""
 
     @field_validator("orders", mode="before")
