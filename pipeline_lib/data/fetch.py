@@ -1,0 +1,16 @@
+"""Turns a task's source into a split."""
+
+from pipeline_lib.data.benchmark import read_benchmark
+from pipeline_lib.data.examples import ExampleSet
+from pipeline_lib.spec.data_jobs import Split
+from pipeline_lib.spec.shipped_tasks import BenchmarkTask
+
+
+def fetch_split(job: Split) -> None:
+    read_split(job).write(job.path)
+
+
+def read_split(job: Split) -> ExampleSet:
+    definition = job.source.definition
+    assert isinstance(definition, BenchmarkTask)
+    return read_benchmark(job.source, definition, job.part)
