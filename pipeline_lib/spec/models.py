@@ -8,7 +8,7 @@ from pipeline_lib.errors import UserError
 from pipeline_lib.spec.identity import STORE, digest, slug
 from pipeline_lib.spec.schema import Schema
 
-MODEL_FILES = ("*.json", "*.safetensors", "*.model", "*.txt")
+MODEL_FILES = ("*.json", "*.model", "*.txt", "*.safetensors", "pytorch_model*.bin")
 _PROBES, _PROBE_BYTES = 256, 4096
 
 

@@ -1,0 +1,93 @@
+"""The device of this process, and its place among the job's ranks."""
+
+import ctypes
+import os
+import platform
+import resource
+import sys
+from dataclasses import dataclass
+from datetime import timedelta
+from importlib.metadata import version
+from typing import Literal, TypeVar
+
+import torch
+from torch import distributed
+
+from pipeline_lib.errors import UserError
+from pipeline_lib.spec.records import Machine
+from pipeline_lib.spec.settings import Device, Precision
+
+_Value = TypeVar("_Value")
+_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
+
+
+@dataclass(frozen=True)
+class Devices:
+    device: torch.device
+    precision: Literal["fp32", "bf16"]
+    rank: int = 0
+    ranks: int = 1
+
+    @property
+    def dtype(self) -> torch.dtype:
+        return torch.bfloat16 if self.precision == "bf16" else torch.float32
+
+    @property
+    def is_main(self) -> bool:
+        return self.rank == 0
+
+    def gather(self, value: _Value) -> list[_Value]:
+        """Every rank's value, on every rank."""
+        values = [value] * self.ranks
+        if self.ranks > 1:
+            distributed.all_gather_object(values, value)
+        return values
+
+    def total(self, values: torch.Tensor) -> torch.Tensor:
+        if self.ranks > 1:
+            distributed.all_reduce(values)
+        return values
+
+    def peak_memory(self) -> int:
+        if self.device.type == "cuda":
+            return torch.cuda.max_memory_allocated(self.device)
+        return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024)
+
+    def describe(self) -> Machine:
+        return Machine(
+            device=torch.cuda.get_device_name(self.device) if self.device.type == "cuda" else "cpu",
+            ranks=self.ranks,
+            precision=self.precision,
+            peak_memory_bytes=max(self.gather(self.peak_memory())),
+            versions={"python": platform.python_version()}
+            | {name: version(name) for name in ("cgcl", "torch", "transformers", "tokenizers")},
+        )
+
+
+def open_devices(wanted: Device, precision: Precision) -> Devices:
+    """Take this process's device, and join the other ranks if torchrun started some."""
+    rank, ranks, local = (int(os.environ.get(name, 0)) for name in ("RANK", "WORLD_SIZE", "LOCAL_RANK"))
+    on_gpu = wanted == "cuda" or (wanted == "auto" and torch.cuda.is_available())
+    if on_gpu:
+        if local >= torch.cuda.device_count() or not torch.cuda.is_available():
+            raise UserError(
+                f"this job needs GPU {local}, but PyTorch {torch.__version__} can use {torch.cuda.device_count()}. "
+                "Check the driver and that PyTorch is a CUDA build (`cgcl doctor`), or set `device: cpu`"
+            )
+        torch.cuda.set_device(local)
+        torch.backends.cuda.enable_cudnn_sdp(False)  # it plans anew for each shape, and ours always differ
+    else:
+        _keep_freed_memory()
+    if ranks > 1 and not distributed.is_initialized():
+        # Ranks may wait long while another job computes something that they share.
+        distributed.init_process_group("nccl" if on_gpu else "gloo", timeout=timedelta(hours=2))
+    if precision == "auto":
+        precision = "bf16" if on_gpu and torch.cuda.is_bf16_supported(including_emulation=False) else "fp32"
+    return Devices(torch.device("cuda", local) if on_gpu else torch.device("cpu"), precision, rank, max(ranks, 1))
+
+
+def _keep_freed_memory() -> None:
+    """glibc returns each large tensor to the kernel, and faulting it in again costs as much as computing it."""
+    if platform.libc_ver()[0] == "glibc":
+        for option in (_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD):
+            ctypes.CDLL(None).mallopt(option, 2**30)

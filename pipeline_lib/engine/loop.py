@@ -1,0 +1,125 @@
+"""The one training loop. It knows no method by name."""
+
+import math
+import time
+from collections.abc import Callable, Mapping, Sequence
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from pipeline_lib.engine.batches import batches
+from pipeline_lib.engine.devices import Devices
+from pipeline_lib.engine.updates import make_update
+from pipeline_lib.errors import UserError
+from pipeline_lib.methods.base import Item, Method, State, Term
+from pipeline_lib.modeling.kernels import upload
+from pipeline_lib.spec.settings import Training
+
+Entry = dict[str, float]
+"""What is logged about one update."""
+
+
+def fit(
+    method: Method,
+    items: Sequence[Item],
+    steps: int,
+    train: Training,
+    devices: Devices,
+    zero_stage: int = 0,
+    on_update: Callable[[Entry], None] = lambda entry: None,
+) -> list[Entry]:
+    """Train `method.trainable` for `steps` updates."""
+    weights = {name: nn.Parameter(method.state[name]) for name in method.trainable}
+    method.state |= weights
+    optimiser = method.optimiser(method.parameter_groups(), train.weight_decay)
+    rates = [group["lr"] for group in optimiser.param_groups]
+    update = make_update(optimiser, train.max_grad_norm, devices, zero_stage if method.is_elementwise else 0)
+    history = []
+    for step, batch in zip(range(steps), batches(items, train.batch_size, method.seed_for("batches")), strict=False):
+        started = time.perf_counter()
+        torch.manual_seed(method.seed_for("dropout", step, devices.rank))
+        for group, rate in zip(optimiser.param_groups, rates, strict=True):
+            group["lr"] = rate * method.rate_factor(step, steps)
+
+        terms, penalties = method.terms(batch, step), method.penalties(step)
+        values, gradient_source = _accumulate(method, method.training_state(step), terms, train.dropout, devices)
+        # Ranks' gradients are averaged. Each rank has all of a penalty, but only its share of the terms.
+        loss = devices.ranks * gradient_source + sum(penalty.weight * penalty.value for penalty in penalties.values())
+        # Every weight takes part in every update, or the ranks would disagree on what to exchange.
+        loss = loss + 0 * sum(weight.flatten()[0] for weight in weights.values())
+        with torch.no_grad():
+            gauges = method.gauges()
+        norm = update(loss)
+
+        values |= {name: penalty.value.item() for name, penalty in penalties.items()}
+        parts = {name: part.weight for name, part in [*terms.items(), *penalties.items()]}
+        tokens = sum(len(row.source) + len(row.target) for term in terms.values() for row in term.rows)
+        entry = {
+            "step": step + 1,
+            "loss": sum(weight * values[name] for name, weight in parts.items()),
+            **{f"loss_{name}": value for name, value in values.items()},
+            **{name: gauge.item() for name, gauge in gauges.items()},
+            "grad_norm": norm,
+            "tokens_per_second": tokens / (time.perf_counter() - started),
+            "peak_memory_bytes": devices.peak_memory(),
+        }
+        _check_finite(entry, method)
+        history.append(entry)
+        on_update(entry)
+    method.state |= {name: weight.detach().clone() for name, weight in weights.items()}
+    return history
+
+
+def _accumulate(
+    method: Method, state: State, terms: Mapping[str, Term], with_dropout: bool, devices: Devices
+) -> tuple[dict[str, float], Tensor]:
+    """Pass this rank's share of the terms' rows through the model, in as many micro-batches as they need.
+
+    Returns each term's value over all ranks, and a scalar whose gradient is that of this rank's weighted share.
+    So the ranks meet once an update, whatever their numbers of micro-batches.
+    """
+    leaves = {name: tensor.detach().requires_grad_() for name, tensor in state.items() if tensor.requires_grad}
+    seen, task, model = {**state, **leaves}, len(method.tasks) - 1, method.model
+    listed = list(terms.values())
+    divisors = [max(sum(len(row.target) for row in term.rows), 1) if term.is_mean else 1 for term in listed]
+    work = [(row, which, index) for which, term in enumerate(listed) for index, row in enumerate(term.rows)]
+    work = sorted(work, key=lambda piece: -len(piece[0].source))[devices.rank :: devices.ranks]
+    rows = [row for row, _, _ in work]
+    totals = torch.zeros(len(listed), device=model.device)
+    with torch.no_grad():
+        prompt_tokens = method.adapt(seen, rows[:1], task).prompt_tokens if rows else 0
+    for batch in model.micro_batches(rows, prompt_tokens, training=True):
+        part = [rows[index] for index in batch]
+        logits = model.read(part, method.adapt(seen, part, task), with_dropout=with_dropout).logits
+        log_probs = logits.float().log_softmax(-1)
+        term_of_token = np.repeat([work[index][1] for index in batch], [len(row.target) for row in part])
+        loss = torch.zeros((), device=model.device)
+        for which in np.unique(term_of_token):
+            members = [work[index][2] for index in batch if work[index][1] == which]
+            own = log_probs.index_select(0, upload(np.flatnonzero(term_of_token == which), model.device))
+            value = _summed_loss(listed[which], members, own) / divisors[which]
+            totals[which] += value.detach()
+            loss = loss + listed[which].weight * value
+        loss.backward()
+    source = torch.zeros((), device=model.device)
+    for name, leaf in leaves.items():
+        if leaf.grad is not None:
+            source = source + (state[name] * leaf.grad).sum()
+    return dict(zip(terms, devices.total(totals).tolist(), strict=True)), source
+
+
+def _summed_loss(term: Term, members: list[int], log_probs: Tensor) -> Tensor:
+    if term.teacher is None:
+        targets = upload(np.concatenate([term.rows[index].target for index in members]), log_probs.device)
+        return nn.functional.nll_loss(log_probs, targets, reduction="sum")
+    teacher = torch.cat([term.teacher[index] for index in members])
+    return nn.functional.kl_div(log_probs, teacher, reduction="sum", log_target=True)
+
+
+def _check_finite(entry: Entry, method: Method) -> None:
+    if broken := [f"{name} is {value}" for name, value in entry.items() if not math.isfinite(value)]:
+        raise UserError(
+            f"training diverged on task {method.tasks[-1].name} at step {entry['step']}: {', '.join(broken)}. "
+            "Nothing was saved. Try a lower learning rate"
+        )

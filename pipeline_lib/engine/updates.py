@@ -1,0 +1,61 @@
+"""Turns a loss into an update: with PyTorch on one device, and with DeepSpeed on several."""
+
+import os
+from collections.abc import Callable
+
+import torch
+from torch import Tensor, nn
+
+from pipeline_lib.engine.devices import Devices
+
+Update = Callable[[Tensor], float]
+"""Steps down the mean of the ranks' losses, and returns the gradient's norm before clipping."""
+
+
+def make_update(optimiser: torch.optim.Optimizer, max_norm: float, devices: Devices, zero_stage: int) -> Update:
+    weights = [weight for group in optimiser.param_groups for weight in group["params"]]
+    if devices.ranks > 1:
+        return _with_deepspeed(optimiser, weights, max_norm, devices, zero_stage)
+
+    def update(loss: Tensor) -> float:
+        loss.backward()
+        norm = nn.utils.clip_grad_norm_(weights, max_norm or torch.inf)
+        optimiser.step()
+        optimiser.zero_grad()
+        return float(norm)
+
+    return update
+
+
+def _with_deepspeed(
+    optimiser: torch.optim.Optimizer, weights: list[Tensor], max_norm: float, devices: Devices, zero_stage: int
+) -> Update:
+    """DeepSpeed is given the fp32 trainable weights alone, so it never casts, copies or shards the frozen model."""
+    os.environ["DS_ACCELERATOR"] = devices.device.type
+    import deepspeed
+
+    deepspeed.ops.__compatible_ops__["deepspeed_shm_comm"] = False  # it would start a C++ build
+    bucket = sum(weight.numel() for weight in weights) * 2
+    config = {
+        "train_micro_batch_size_per_gpu": 1,
+        "gradient_clipping": max_norm,
+        "zero_optimization": {"stage": zero_stage, "reduce_bucket_size": bucket, "allgather_bucket_size": bucket},
+        "zero_allow_untested_optimizer": True,
+    }
+    engine, *_ = deepspeed.initialize(model=_Weights(weights), optimizer=optimiser, config=config)
+
+    def update(loss: Tensor) -> float:
+        engine.backward(engine(loss))
+        norm = None if zero_stage else nn.utils.get_total_norm([weight.grad for weight in weights])  # type: ignore[misc]
+        engine.step()
+        return float(engine.get_global_grad_norm() if norm is None else norm)
+
+    return update
+
+
+class _Weights(nn.ParameterList):
+    def __call__(self, loss: Tensor) -> Tensor:
+        return nn.Module.__call__(self, loss)
+
+    def forward(self, loss: Tensor) -> Tensor:
+        return loss

@@ -1,0 +1,161 @@
+"""Self-attention over rows that lie end to end, with no padding between them."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from pipeline_lib.modeling.kernels import dropout, upload
+
+PositionBias = Callable[[int], Tensor]
+"""Gives T5's bias (1, heads, n, n) for a length n."""
+
+ALIGNMENT = 8  # CUDA's kernels copy a mask whose width is not a multiple of this
+
+
+@dataclass(frozen=True)
+class Layout:
+    """Segments of the packed tokens. Each attends to the prefix, then to its header, then to itself.
+
+    A header is an earlier segment that several rows start with, and so is computed once.
+    """
+
+    lengths: np.ndarray
+    headers: np.ndarray | None = None
+    """The index of each segment's header, or -1."""
+    prefix: int = 0
+
+    @property
+    def starts(self) -> np.ndarray:
+        return self.lengths.cumsum() - self.lengths
+
+    @property
+    def header_lengths(self) -> np.ndarray:
+        if self.headers is None:
+            return np.zeros_like(self.lengths)
+        return np.where(self.headers < 0, 0, self.lengths[self.headers])
+
+    @property
+    def key_counts(self) -> np.ndarray:
+        return self.prefix + self.header_lengths + self.lengths
+
+    def key_slots(self, segments: np.ndarray, columns: np.ndarray) -> np.ndarray:
+        """Where each segment's n-th key lies among the prefix and the packed tokens. Padding repeats a real key."""
+        starts, header_length = self.starts, self.header_lengths[segments]
+        header_start = 0 if self.headers is None else starts[self.headers[segments]]
+        columns = columns.clip(0, self.key_counts[segments] - 1)
+        in_header = columns < self.prefix + header_length
+        shift = np.where(in_header, header_start, starts[segments] - header_length)
+        return np.where(columns < self.prefix, columns, columns + shift)
+
+
+def offsets_within(lengths: np.ndarray) -> np.ndarray:
+    """0, 1, ... for each length in turn."""
+    return np.arange(lengths.sum()) - np.repeat(lengths.cumsum() - lengths, lengths)
+
+
+def blocked(where: Tensor, dtype: torch.dtype) -> Tensor:
+    """An additive attention mask."""
+    return torch.zeros_like(where, dtype=dtype).masked_fill_(where, -torch.inf)
+
+
+def packed_attention(
+    layout: Layout, like: Tensor, *, causal: bool, scale: float, rate: float, bias: PositionBias | None = None
+) -> Callable[[Tensor, Tensor, Tensor], Tensor]:
+    """Plan attention once for all layers. The result maps q, k and v (tokens, heads, size) to a tensor like q."""
+    if like.is_cuda and like.dtype == torch.bfloat16 and causal and bias is None and not rate:
+        return _VariableLength(layout, like.device, scale)
+    return _Buckets(layout, like, causal, scale, rate, bias)
+
+
+class _Gather:
+    """`index_select`, skipped where it would change nothing."""
+
+    def __init__(self, index: np.ndarray, total: int, device: torch.device) -> None:
+        self.index = None if np.array_equal(index, np.arange(total)) else upload(index, device)
+
+    def __call__(self, x: Tensor) -> Tensor:
+        return x if self.index is None else x.index_select(0, self.index)
+
+
+class _VariableLength:
+    """Flash attention, which takes neither a bias nor dropout."""
+
+    def __init__(self, layout: Layout, device: torch.device, scale: float) -> None:
+        counts = layout.key_counts
+        slots = layout.key_slots(np.repeat(np.arange(len(counts)), counts), offsets_within(counts))
+        self.keys = _Gather(slots, layout.prefix + layout.lengths.sum(), device)
+        bounds = [upload(np.append(0, n.cumsum()).astype(np.int32), device) for n in (layout.lengths, counts)]
+        self.shape = (*bounds, int(layout.lengths.max()), int(counts.max()))
+        self.scale = scale
+
+    def __call__(self, q: Tensor, k: Tensor, v: Tensor) -> Tensor:
+        from torch.nn.attention.varlen import varlen_attn
+
+        k, v = (_for_all_heads(self.keys(x), q.shape[1]) for x in (k, v))
+        return varlen_attn(q, k, v, *self.shape, scale=self.scale, window_size=(-1, 0))  # type: ignore[arg-type,return-value]
+
+
+class _Buckets:
+    """Neighbouring segments of like length form one padded batch. Only attention sees that padding."""
+
+    def __init__(
+        self, layout: Layout, like: Tensor, causal: bool, scale: float, rate: float, bias: PositionBias | None
+    ) -> None:
+        self.scale, self.rate = scale, rate
+        device, lengths, starts = like.device, layout.lengths, layout.starts
+        pasts = layout.key_counts - lengths
+        self.shapes: list[tuple[int, int, int]] = []
+        self.masks: list[Tensor | None] = []
+        queries, keys, real = [], [], []
+        for members in _like_lengths(lengths, pasts, on_cpu=like.is_cpu):
+            past, own = int(pasts[members[0]]), lengths[members, None]
+            width = int(own.max())
+            if not like.is_cpu:
+                width += -(past + width) % ALIGNMENT
+            columns = np.arange(past + width)
+            queries.append((starts[members, None] + np.minimum(columns[:width], own - 1)).ravel())
+            keys.append(layout.key_slots(members[:, None], columns).ravel())
+            real.append((columns[:width] < own).ravel())
+            mask = None if bias is None else bias(width)
+            if mask is not None and past:
+                mask = functional.pad(mask, (past, 0))
+            hidden = columns > columns[past:, None] if causal else (columns >= past + own)[:, None, None]
+            if hidden.any():
+                mask = blocked(upload(hidden, device), like.dtype) + (0 if mask is None else mask)
+            self.shapes.append((len(members), width, past + width))
+            self.masks.append(mask if mask is None or like.is_cpu else mask.contiguous())
+        is_real = np.concatenate(real)
+        self.queries = _Gather(np.concatenate(queries), lengths.sum(), device)
+        self.keys = _Gather(np.concatenate(keys), layout.prefix + lengths.sum(), device)
+        self.unpad = _Gather(np.flatnonzero(is_real), len(is_real), device)
+
+    def __call__(self, q: Tensor, k: Tensor, v: Tensor) -> Tensor:
+        queries = self.queries(q).split([rows * width for rows, width, _ in self.shapes])
+        key_sizes = [rows * width for rows, _, width in self.shapes]
+        keys, values = (_for_all_heads(self.keys(x), q.shape[1]).split(key_sizes) for x in (k, v))
+        outputs = []
+        for (rows, _, _), mask, *inputs in zip(self.shapes, self.masks, queries, keys, values, strict=True):
+            q, k, v = (x.unflatten(0, (rows, -1)).transpose(1, 2) for x in inputs)
+            outputs.append(self._attend(q, k, v, mask).transpose(1, 2).flatten(0, 1))
+        return self.unpad(torch.cat(outputs) if len(outputs) > 1 else outputs[0])
+
+    def _attend(self, q: Tensor, k: Tensor, v: Tensor, mask: Tensor | None) -> Tensor:
+        if not (self.rate and q.is_cpu):
+            return functional.scaled_dot_product_attention(q, k, v, mask, self.rate, scale=self.scale)
+        scores = (q if self.scale == 1 else q * self.scale) @ k.mT
+        return dropout((scores if mask is None else scores.add_(mask)).softmax(-1), self.rate) @ v
+
+
+def _like_lengths(lengths: np.ndarray, pasts: np.ndarray, *, on_cpu: bool) -> list[np.ndarray]:
+    """A CPU pays for every padded token and a GPU for every kernel, so a GPU takes few and wide buckets."""
+    sizes = np.maximum(lengths, 16) if on_cpu else np.ceil(np.log2(np.maximum(lengths, 128)))
+    changes = np.flatnonzero((np.diff(sizes) != 0) | (np.diff(pasts) != 0))
+    return np.split(np.arange(len(lengths)), changes + 1)
+
+
+def _for_all_heads(x: Tensor, heads: int) -> Tensor:
+    return x if x.shape[1] == heads else x.repeat_interleave(heads // x.shape[1], dim=1)

@@ -1,0 +1,97 @@
+"""Writes answers token by token."""
+
+from collections.abc import Callable, Sequence
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from pipeline_lib.data.codec import Row
+from pipeline_lib.modeling.adaptation import Adaptation
+from pipeline_lib.modeling.backbone import Backbone, Reading
+from pipeline_lib.modeling.kernels import upload
+
+Choice = Callable[[Tensor, Tensor], Tensor]
+"""Picks each row's next token from the tokens it has written and its logits."""
+
+_TOKENS_BETWEEN_CHECKS = 4
+
+
+def greedy(written: Tensor, logits: Tensor) -> Tensor:
+    return logits.argmax(-1)
+
+
+def sampling(generator: torch.Generator, *, top_k: int, repetition_penalty: float) -> Choice:
+    """Draws on the CPU's `generator`, so that a seed means the same on every device."""
+    from transformers import RepetitionPenaltyLogitsProcessor
+
+    penalise = RepetitionPenaltyLogitsProcessor(float(repetition_penalty))
+
+    def choose(written: Tensor, logits: Tensor) -> Tensor:
+        best = penalise(written, logits.float()).topk(min(top_k, logits.shape[1]))  # type: ignore[arg-type]
+        race = torch.empty(best.values.shape).exponential_(generator=generator).to(logits.device, non_blocking=True)
+        return best.indices.gather(1, (best.values - race.log()).argmax(-1, keepdim=True))[:, 0]
+
+    return choose
+
+
+@torch.no_grad()
+def generate(
+    backbone: Backbone,
+    rows: Sequence[Row],
+    adapt: Callable[[Sequence[Row]], Sequence[Adaptation]],
+    *,
+    end_token: int,
+    max_tokens: int,
+    usual_tokens: int = 1,
+    choose: Choice = greedy,
+) -> list[list[int]]:
+    """Each row's answer, without its end token.
+
+    `adapt` gives the adaptation of some rows; if it gives several, their distributions are averaged.
+    A GPU is not asked whether rows have ended until `usual_tokens` are written.
+    """
+    answers: list[list[int]] = [[] for _ in rows]
+    if not rows:
+        return answers
+    ends = [end_token, *backbone.end_tokens]
+    draws = adapt(rows[:1])
+    room = draws[0].prompt_tokens + (max_tokens if choose is not greedy else usual_tokens)
+    for batch in backbone.micro_batches(rows, room):
+        part = [rows[index] for index in batch]
+        readings = [backbone.read(part, adaptation) for adaptation in adapt(part)]
+        for index, answer in zip(batch, _write(readings, ends, max_tokens, usual_tokens, choose), strict=True):
+            answers[index] = answer
+        del readings  # or two batches' caches would stand side by side
+    return answers
+
+
+def _write(readings: list[Reading], ends: list[int], max_tokens: int, usual: int, choose: Choice) -> list[list[int]]:
+    logits = readings[0].logits
+    device, active = logits.device, np.arange(len(logits))
+    answers = np.full((len(logits), max_tokens + 1), ends[0])
+    written = torch.empty((len(logits), 0), dtype=torch.long, device=device)
+    for count in range(1, max_tokens + 1):
+        tokens = choose(written, _mean_logits(readings))
+        written = torch.cat([written, tokens[:, None]], dim=1)
+        is_due = count >= usual and (count - usual) % _TOKENS_BETWEEN_CHECKS == 0
+        if is_due or count == max_tokens or device.type == "cpu":
+            answers[active, :count] = so_far = written.cpu().numpy()
+            going = np.flatnonzero(~np.isin(so_far, ends).any(axis=1))
+            if count == max_tokens or not len(going):
+                break
+            if len(going) <= 0.75 * len(active):  # dropping rows copies the cache, so it waits until it pays
+                active, kept = active[going], upload(going, device)
+                tokens, written = tokens[kept], written[kept]
+                for reading in readings:
+                    reading.keep(kept)
+        for reading in readings:
+            reading.advance(tokens)
+    lengths = np.isin(answers, ends).argmax(axis=1)
+    return [answer[:length].tolist() for answer, length in zip(answers, lengths, strict=True)]
+
+
+def _mean_logits(readings: list[Reading]) -> Tensor:
+    if len(readings) == 1:
+        return readings[0].logits
+    return torch.stack([reading.logits.float().log_softmax(-1) for reading in readings]).logsumexp(0)

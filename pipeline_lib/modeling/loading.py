@@ -1,0 +1,27 @@
+"""Loads a model's folder as a `Backbone`."""
+
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from pipeline_lib.data.model_files import FAMILIES, model_family
+from pipeline_lib.errors import UserError
+from pipeline_lib.modeling.backbone import Backbone
+from pipeline_lib.modeling.llama import Llama
+from pipeline_lib.modeling.t5 import T5
+
+
+def load_pretrained(folder: Path, device: torch.device, dtype: torch.dtype) -> Any:
+    import transformers
+
+    transformers.logging.disable_progress_bar()
+    loader = transformers.AutoModelForSeq2SeqLM if model_family(folder) == "t5" else transformers.AutoModelForCausalLM
+    model, report = loader.from_pretrained(folder, dtype=dtype, output_loading_info=True)
+    if missing := report["missing_keys"]:
+        raise UserError(f"the model in {folder} lacks {len(missing)} weights, such as {min(missing)}")
+    return model.to(device)
+
+
+def as_backbone(model: Any, **options: Any) -> Backbone:
+    return (T5 if FAMILIES[model.config.model_type] == "t5" else Llama)(model, **options)

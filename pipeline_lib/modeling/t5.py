@@ -1,0 +1,209 @@
+"""T5 v1.0, v1.1 and Flan over packed rows, on the library's own weights."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from pipeline_lib.data.codec import Row
+from pipeline_lib.modeling.adaptation import PROJECTIONS, Adaptation
+from pipeline_lib.modeling.adapters import Adapters
+from pipeline_lib.modeling.attention import Layout, blocked
+from pipeline_lib.modeling.backbone import Backbone, Reading, SelfAttention, Site
+from pipeline_lib.modeling.kernels import apply, dropout, rms_norm, upload
+
+
+class T5(Backbone):
+    family = "t5"
+
+    def __init__(self, model: Any, **options: Any) -> None:
+        super().__init__(model, **options)
+        config = model.config
+        self.key_heads, self.head_size = config.num_heads, config.d_kv
+        self.self_attention_layers = config.num_layers + config.num_decoder_layers
+        blocks = [f"encoder.block.{layer}.layer.0.SelfAttention" for layer in range(config.num_layers)]
+        for layer in range(config.num_decoder_layers):
+            blocks += [f"decoder.block.{layer}.layer.0.SelfAttention", f"decoder.block.{layer}.layer.1.EncDecAttention"]
+        self.sites = [Site({name: f"{block}.{name}" for name in PROJECTIONS}, "EncDec" in block) for block in blocks]
+        self.encoder_bias, self.decoder_bias = _PositionBias(model.encoder), _PositionBias(model.decoder)
+
+    def read(self, rows: Sequence[Row], adaptation: Adaptation, *, with_dropout: bool = False) -> Reading:
+        return _Reading(_Layers(self, adaptation, with_dropout), rows)
+
+    def hidden_states(self, rows: Sequence[Row]) -> Tensor:
+        return _Layers(self, Adaptation(), with_dropout=False).encode(rows)[0]
+
+    def default_token_budget(self, *, training: bool) -> int:
+        if self.device.type == "cpu":
+            return 1024 if training else 4096
+        return 6144 if training else 49152
+
+
+class _PositionBias:
+    """The library's relative bias, computed for the longest row so far and cut to size."""
+
+    def __init__(self, stack: Any) -> None:
+        self.attention = stack.block[0].layer[0].SelfAttention
+        self.table = torch.empty(0)
+
+    def __call__(self, length: int) -> Tensor:
+        if length > self.table.shape[-1]:
+            size = length + -length % 64
+            self.table = self.attention.compute_bias(size, size).contiguous()
+        return self.table[:, :, :length, :length]
+
+
+class _Layers:
+    """T5's sublayers under one adaptation."""
+
+    def __init__(self, backbone: T5, adaptation: Adaptation, with_dropout: bool) -> None:
+        self.backbone, self.model = backbone, backbone.model
+        self.adapters = Adapters(adaptation, backbone.embedding, with_dropout=with_dropout)
+        self.rate = self.model.config.dropout_rate if with_dropout else 0.0
+        self.heads = (backbone.key_heads, backbone.head_size)
+
+    def encode(self, rows: Sequence[Row]) -> tuple[Tensor, np.ndarray]:
+        adapters, encoder = self.adapters, self.model.encoder
+        sources = [adapters.with_prompts(row) for row in rows]
+        lengths = np.array([len(source) for source in sources])
+        layout = Layout(lengths, prefix=adapters.prefix_tokens)
+        bias = self.backbone.encoder_bias
+        attention = SelfAttention(layout, adapters, causal=False, scale=1.0, rate=self.rate, bias=bias)
+        gates = adapters.token_gates(lengths)
+
+        def layer(x: Tensor, index: int) -> Tensor:
+            attending, feeding = encoder.block[index].layer
+            return self.feed_forward(feeding, self.self_attend(attending, x, attention, index, index, gates))
+
+        x = dropout(adapters.embed(upload(np.concatenate(sources), self.backbone.device)), self.rate)
+        for index in range(len(encoder.block)):
+            x = self.backbone.run_layer(layer, x, index)
+        return dropout(rms_norm(encoder.final_layer_norm, x), self.rate), lengths
+
+    def self_attend(
+        self, sublayer: Any, x: Tensor, attention: SelfAttention, layer: int, site: int, gates: Tensor | None
+    ) -> Tensor:
+        block, h = sublayer.SelfAttention, rms_norm(sublayer.layer_norm, x)
+        q = self.adapters.project("q", site, block.q, h, gates)
+        v = self.adapters.project("v", site, block.v, h, gates)
+        q, k, v = (projected.unflatten(1, self.heads) for projected in (q, apply(block.k, h), v))
+        return self.add(x, block.o, attention(layer, q, k, v))
+
+    def feed_forward(self, sublayer: Any, x: Tensor) -> Tensor:
+        dense, h = sublayer.DenseReluDense, rms_norm(sublayer.layer_norm, x)
+        if self.model.config.is_gated_act:
+            h = self._activate(dense, apply(dense.wi_0, h)) * apply(dense.wi_1, h)
+        else:
+            h = self._activate(dense, apply(dense.wi, h))
+        return self.add(x, dense.wo, dropout(h, self.rate))
+
+    def add(self, x: Tensor, layer: Any, h: Tensor) -> Tensor:
+        return x + dropout(apply(layer, h), self.rate) if self.rate else apply(layer, h, plus=x)
+
+    def _activate(self, dense: Any, h: Tensor) -> Tensor:
+        match self.model.config.dense_act_fn:
+            case "relu":
+                return h.relu_()
+            case "gelu_new":  # the library spells this out in eight passes
+                return torch.nn.functional.gelu(h, approximate="tanh")
+        return dense.act(h)
+
+
+class _Padding:
+    """Moves packed tokens to (rows, longest, ...) and back."""
+
+    def __init__(self, lengths: np.ndarray, device: torch.device) -> None:
+        columns = np.arange(lengths.max())
+        self.is_real = columns < lengths[:, None]
+        self.is_full = bool(self.is_real.all())
+        if not self.is_full:
+            slots = Layout(lengths).key_slots(np.arange(len(lengths))[:, None], columns)
+            self.slots, self.real = upload(slots.ravel(), device), upload(np.flatnonzero(self.is_real), device)
+
+    def pad(self, x: Tensor) -> Tensor:
+        return (x if self.is_full else x.index_select(0, self.slots)).unflatten(0, self.is_real.shape)
+
+    def unpad(self, x: Tensor) -> Tensor:
+        return x.flatten(0, 1) if self.is_full else x.flatten(0, 1).index_select(0, self.real)
+
+
+class _Reading(Reading):
+    def __init__(self, layers: _Layers, rows: Sequence[Row]) -> None:
+        self.layers, self.adapters, self.backbone = layers, layers.adapters, layers.backbone
+        config, device = layers.model.config, self.backbone.device
+        self._remember(*layers.encode(rows))
+        inputs = [np.append(config.decoder_start_token_id, row.target[:-1]) for row in rows]
+        lengths = np.array([len(tokens) for tokens in inputs])
+        self.attention = SelfAttention(
+            Layout(lengths, prefix=self.adapters.prefix_tokens),
+            self.adapters,
+            causal=True,
+            scale=1.0,
+            rate=layers.rate,
+            bias=self.backbone.decoder_bias,
+            first_layer=config.num_layers,
+            cached_rows=None if len(rows[0].target) else np.arange(len(rows)),
+        )
+        self._decode(upload(np.concatenate(inputs), device), lengths)
+
+    def advance(self, tokens: Tensor) -> None:
+        self.attention.next_token()
+        self._decode(tokens, np.ones(len(tokens), int))
+
+    def keep(self, rows: Tensor) -> None:
+        self.attention.keep(rows)
+        self.adapters.keep(rows)
+        self.memory, self.memory_mask = self.memory.index_select(0, rows), self.memory_mask[rows]
+        self.memory_low_rank = {site: features[rows] for site, features in self.memory_low_rank.items()}
+
+    def _remember(self, encoded: Tensor, lengths: np.ndarray) -> None:
+        padding, gates = _Padding(lengths, encoded.device), self.adapters.token_gates(lengths)
+        self.memory = padding.pad(encoded)
+        self.memory_mask = blocked(upload(~padding.is_real[:, None], encoded.device), encoded.dtype)
+        self.memory_low_rank = {
+            index: padding.pad(features)
+            for index, site in enumerate(self.backbone.sites)
+            if site.is_cross_attention and (features := self.adapters.low_rank("v", index, encoded, gates)) is not None
+        }
+
+    def _decode(self, tokens: Tensor, lengths: np.ndarray) -> None:
+        layers, model = self.layers, self.layers.model
+        gates, padding = self.adapters.token_gates(lengths), _Padding(lengths, tokens.device)
+
+        def layer(x: Tensor, index: int) -> Tensor:
+            attending, crossing, feeding = model.decoder.block[index].layer
+            site = model.config.num_layers + 2 * index
+            x = layers.self_attend(attending, x, self.attention, index, site, gates)
+            return layers.feed_forward(feeding, self._cross_attend(crossing, x, site + 1, gates, padding))
+
+        x = dropout(self.backbone.embedding[tokens], layers.rate)
+        for index in range(len(model.decoder.block)):
+            x = self.backbone.run_layer(layer, x, index)
+        x = dropout(rms_norm(model.decoder.final_layer_norm, x), layers.rate)
+        self.logits = apply(model.lm_head, x * self.backbone.width**-0.5 if model.config.scale_decoder_outputs else x)
+
+    def _cross_attend(self, sublayer: Any, x: Tensor, site: int, gates: Tensor | None, padding: _Padding) -> Tensor:
+        """Attend to the encoder's output itself, with the key and value weights moved to the queries' side.
+
+        Answers are short, so this is far cheaper than projecting every source token in every layer.
+        """
+        block, heads = sublayer.EncDecAttention, self.layers.heads
+        q = self.adapters.project("q", site, block.q, rms_norm(sublayer.layer_norm, x), gates).unflatten(1, heads)
+        queries = padding.pad(_by_head(q, block.k.weight.unflatten(0, heads))).flatten(1, 2)
+        weights = dropout(torch.baddbmm(self.memory_mask, queries, self.memory.mT).softmax(-1), self.layers.rate)
+
+        def values(features: Tensor, weight: Tensor) -> Tensor:
+            mixed = padding.unpad(torch.bmm(weights, features).unflatten(1, (-1, heads[0])))
+            return _by_head(mixed, weight.unflatten(0, heads).mT)
+
+        context = values(self.memory, block.v.weight)
+        if site in self.memory_low_rank:
+            context = context + values(self.memory_low_rank[site], self.adapters.up["v"][site])
+        return self.layers.add(x, block.o, context.flatten(1))
+
+
+def _by_head(x: Tensor, weight: Tensor) -> Tensor:
+    """(tokens, heads, n) times (heads, n, m)."""
+    return torch.bmm(x.transpose(0, 1), weight).transpose(0, 1)
