@@ -2,8 +2,9 @@
 
 from pipeline_lib.data.benchmark import read_benchmark
 from pipeline_lib.data.examples import ExampleSet
+from pipeline_lib.data.glosses import read_glosses
 from pipeline_lib.spec.data_jobs import Split
-from pipeline_lib.spec.shipped_tasks import BenchmarkTask
+from pipeline_lib.spec.shipped_tasks import BenchmarkTask, GlossTask
 
 
 def fetch_split(job: Split) -> None:
@@ -12,5 +13,7 @@ def fetch_split(job: Split) -> None:
 
 def read_split(job: Split) -> ExampleSet:
     definition = job.source.definition
+    if isinstance(definition, GlossTask):
+        return read_glosses(job.source.name, definition, job.part, job.wordnet)
     assert isinstance(definition, BenchmarkTask)
     return read_benchmark(job.source, definition, job.part)

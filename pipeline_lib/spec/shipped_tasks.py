@@ -31,7 +31,7 @@ class GlossTask(Schema):
 
     instruction: str
     classes: dict[str, tuple[str, ...]]
-    """For each label, lexicographer files such as `noun.food`, or subject fields such as `topic:law.n.02`."""
+    """For each label, lexicographer files such as `noun.food`, or subject fields such as `topic:law`."""
     train_rows: int
     test_rows: int
     """Both for each label."""

@@ -1,0 +1,60 @@
+"""Writes noisy copies beside each clean training text."""
+
+import re
+from collections.abc import Callable
+from dataclasses import replace
+from random import Random
+
+from pipeline_lib.data.eda import OPERATIONS, Passage
+from pipeline_lib.data.examples import ExampleSet
+from pipeline_lib.data.fields import field_value, free_spans
+from pipeline_lib.data.thesaurus import Thesaurus
+from pipeline_lib.spec.data_jobs import Noise, NoisySample
+from pipeline_lib.spec.identity import stream_seed
+from pipeline_lib.spec.task import Task
+
+_SPEAKER = re.compile(r"[A-Z]:")
+
+
+def augment_sample(job: NoisySample) -> None:
+    thesaurus = Thesaurus(job.sample.split.wordnet)
+    rows = ExampleSet.read(job.sample.path)
+    examples = []
+    for example in rows.examples:
+        # A stream for each row, so that it has the same copies in a sample of any size.
+        random = Random(stream_seed(job.sample.seed, rows.task.name, "input noise", example.row))
+        examples.append(replace(example, noisy=noisy_copies(rows.task, example.text, job.noise, thesaurus, random)))
+    replace(rows, examples=examples).write(job.path)
+
+
+def noisy_copies(task: Task, text: str, noise: Noise, thesaurus: Thesaurus, random: Random) -> tuple[str, ...]:
+    """Each copy applies one operation to every free field."""
+    keyword = field_value(task, text, task.keyword).lower() if task.keyword else ""
+    spans = free_spans(task, text)
+    passages = [
+        Passage(text[start:end], noise.rate, thesaurus.synonyms, _protection(text[start:end], keyword, thesaurus))
+        for start, end in spans
+    ]
+    operations = list(OPERATIONS) * (noise.copies // len(OPERATIONS) + 1)
+    random.shuffle(operations)
+    copies = []
+    for operation in operations[: noise.copies]:
+        pieces, done = [], 0
+        for (start, end), passage in zip(spans, passages, strict=True):
+            pieces += [text[done:start], operation(passage, random)]
+            done = end
+        copies.append("".join(pieces) + text[done:])
+    return tuple(copies)
+
+
+def _protection(field: str, keyword: str, thesaurus: Thesaurus) -> Callable[[str], bool]:
+    """Which words of a field stay: a dialogue's speakers, and every form of the keyword."""
+
+    def is_keyword(word: str) -> bool:
+        parts = re.findall(r"[a-z]+", word.lower())
+        return keyword in word.lower() or any(keyword in thesaurus.base_forms(part) for part in parts)
+
+    if keyword and not any(map(is_keyword, field.split())):
+        # The keyword is there in a form that WordNet does not know, so it could be any of the words.
+        return lambda word: True
+    return lambda word: bool(_SPEAKER.fullmatch(word) or (keyword and is_keyword(word)))
