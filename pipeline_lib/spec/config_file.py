@@ -9,12 +9,19 @@ from pipeline_lib.errors import UserError, unknown
 from pipeline_lib.spec.settings import Experiment, Grid
 
 
-def load_experiment(path: Path) -> Experiment:
+def load_experiment(path: Path, overrides: dict[str, Any] | None = None) -> Experiment:
+    """`overrides` changes top-level keys, as Snakemake's `--config` does."""
+    config = read_config(path)
+    if isinstance(config, dict):
+        config = _override(config, overrides or {})
+    return parse_experiment(config, where=str(path))
+
+
+def read_config(path: Path) -> object:
     try:
-        config = yaml.safe_load(path.read_bytes())
+        return yaml.safe_load(path.read_bytes())
     except (OSError, yaml.YAMLError) as error:
         raise UserError(f"cannot read {path}: {error}") from None
-    return parse_experiment(config, where=str(path))
 
 
 def parse_experiment(config: object, where: str = "config") -> Experiment:
