@@ -1,0 +1,9 @@
+# `make demo`: three tasks made from WordNet's definitions and its lexicographers' labels.
+name: demo
+models: [google-t5/t5-small]
+methods: [seqlora, olora, olora+cgcl]
+samples: [100]
+orders: {demo: [noun_kind, verb_kind, subject_field]}
+seeds: [0]
+test_samples: 200
+train: {steps: 50, batch_size: 8, learning_rate: 0.001}

@@ -1,0 +1,30 @@
+# What the rules run in under `--software-deployment-method conda`: pyproject.toml's dependencies, pinned.
+channels:
+  - conda-forge
+  - nodefaults
+dependencies:
+  - python=3.11
+  - pip>=24,<27
+  - pip:
+      - datasets==5.2.0
+      - deepspeed==0.20.4
+      - filelock==4.7.0
+      - huggingface-hub==2.9.0
+      - jinja2==3.1.6
+      - matplotlib==3.11.2
+      - nltk==3.10.4
+      - numpy==2.4.6
+      - pandas==3.1.2
+      - peft==0.22.0
+      - platformdirs==4.16.0
+      - pyarrow==27.0.0
+      - pydantic==2.14.4
+      - pyyaml==6.0.5
+      - requests==2.34.2
+      - rich==15.0.0
+      - safetensors==0.8.0
+      - scipy==1.17.1
+      - sentencepiece==0.2.3
+      - torch==2.13.0
+      - transformers==5.27.1
+      - typer==0.34.0

@@ -1,0 +1,34 @@
+"""Finds what would spoil an experiment, before any of it is queued."""
+
+from collections import defaultdict
+
+from pipeline_lib.data.codec import Codec
+from pipeline_lib.data.examples import ExampleSet
+from pipeline_lib.data.model_files import model_folder
+from pipeline_lib.errors import UserError
+from pipeline_lib.spec.data_jobs import Split
+from pipeline_lib.spec.models import ModelRef
+from pipeline_lib.spec.plan import Plan
+from pipeline_lib.spec.settings import Experiment
+from pipeline_lib.spec.task import Task
+
+
+def check_experiment(experiment: Experiment) -> None:
+    plan = Plan(experiment)
+    tasks = _check_files(plan)
+    readers: dict[tuple[ModelRef, int], set[str]] = defaultdict(set)
+    for run in plan.runs:
+        readers[run.model, run.contender.train.max_source_tokens].update(run.tasks)
+    for (model, max_source_tokens), names in readers.items():
+        codec = Codec(model_folder(model), max_source_tokens)
+        try:
+            for task in tasks:
+                if task.name in names:
+                    codec.check(task)
+        except UserError as error:
+            raise UserError(f"model {model.name}: {error}") from None
+
+
+def _check_files(plan: Plan) -> list[Task]:
+    splits = [job for job in plan.data.values() if isinstance(job, Split) and job.part == "train"]
+    return [ExampleSet.read(split.path).task for split in splits]

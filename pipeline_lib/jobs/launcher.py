@@ -1,0 +1,79 @@
+"""Starts training or evaluation on the job's devices: in this process, or as ranks under torchrun."""
+
+import os
+import socket
+import sys
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from pipeline_lib.engine.checkpoints import is_current, read_record
+from pipeline_lib.errors import UserError
+from pipeline_lib.files import write_text
+from pipeline_lib.jobs.__main__ import run_job
+from pipeline_lib.jobs.gpus import claim, visible_gpus
+from pipeline_lib.spec.stages import Evaluation, Stage
+
+THREAD_LIMITS = ("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS")
+
+
+def train(stage: Stage, granted: str) -> None:
+    if is_current(stage):
+        print(f"{stage.key} is already trained", file=sys.stderr)
+    else:
+        with placed(stage, int(granted)) as (here, ranks):
+            _start("train-rank", here, ranks)
+    # Snakemake ignores a newer input whose content is the same, so the marker must change with the weights.
+    write_text(stage.marker, read_record(stage.checkpoint).weights_sha256)
+
+
+def evaluate(evaluation: Evaluation, granted: str) -> None:
+    with placed(evaluation.stage, int(granted)) as (here, ranks):
+        _start("evaluate-rank", evaluation.model_copy(update={"stage": here}), ranks)
+
+
+@contextmanager
+def placed(stage: Stage, granted: int) -> Iterator[tuple[Stage, int]]:
+    """Hold the job's GPUs, and yield the stage with its device settled and the number of ranks."""
+    if stage.device == "cpu":
+        gpus, ranks = [], stage.compute.ranks or 1
+    else:
+        gpus, ranks = visible_gpus(), stage.compute.ranks or granted or 1
+        if granted:
+            stage = stage.model_copy(update={"device": "cuda"})
+        if len(gpus) < ranks and (gpus or stage.device == "cuda"):
+            raise UserError(
+                f"this job needs {ranks} GPU(s) and sees {len(gpus)} on {socket.gethostname()}. "
+                "Check the profile's GPU request and compute.ranks, or set device: cpu"
+            )
+    with claim(gpus, ranks if gpus else 0) as mine:
+        os.environ["CUDA_VISIBLE_DEVICES"] = ",".join(mine)
+        yield stage, ranks
+
+
+def _start(kind: str, job: Stage | Evaluation, ranks: int) -> None:
+    os.environ["HF_HUB_OFFLINE"] = "1"
+    # A container's own launcher may have set these, and the engine would wait for ranks that never come.
+    for name in ("RANK", "LOCAL_RANK", "WORLD_SIZE"):
+        os.environ.pop(name, None)
+    if ranks == 1:
+        run_job(kind, job.model_dump_json())
+    else:
+        torchrun(ranks, ["--module", "pipeline_lib.jobs", kind, job.model_dump_json()])
+
+
+def torchrun(ranks: int, command: list[str]) -> None:
+    """Run `command` once for each rank, on a free port and with a scratch folder that no other job uses."""
+    from torch.distributed.elastic.multiprocessing.errors import ChildFailedError
+    from torch.distributed.run import main
+
+    threads = max(1, int(os.environ.get("OMP_NUM_THREADS", ranks)) // ranks)
+    with tempfile.TemporaryDirectory(prefix="cgcl-") as scratch:
+        os.environ.update(dict.fromkeys(THREAD_LIMITS, str(threads)), TMPDIR=scratch, TRITON_CACHE_DIR=scratch)
+        # torchrun expands ${...} in its arguments, and reads $$ as $.
+        escaped = [argument.replace("$", "$$") for argument in command]
+        try:
+            main(["--standalone", f"--nproc-per-node={ranks}", f"--log-dir={scratch}", *escaped])
+        except ChildFailedError as error:
+            rank, failure = error.get_first_failure()
+            raise UserError(f"rank {rank} ended with status {failure.exitcode}; its own message is above") from None

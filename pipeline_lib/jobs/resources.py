@@ -1,0 +1,69 @@
+"""Memory and time to ask of a scheduler. They are generous, since a job that exceeds them is killed."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from math import ceil
+from pathlib import Path
+
+from pipeline_lib.spec.models import ModelRef
+from pipeline_lib.spec.stages import Evaluation, Stage
+
+UNKNOWN_PARAMETERS = 7 * 10**9
+"""What a dry run assumes of a model that is not yet fetched."""
+GPU_FLOPS, CPU_FLOPS = 25e12, 25e9
+START_MINUTES = 10
+RETRY_GROWTH = 1.5
+STORED_BYTES_PER_TOKEN = 2
+
+
+def size_file(model: ModelRef) -> Path:
+    return model.pin.with_suffix(".parameters")
+
+
+@dataclass(frozen=True)
+class Request:
+    job: Stage | Evaluation
+    gpus: int
+    attempt: int
+
+    @property
+    def mem_mb(self) -> int:
+        """Each rank reads the whole model. On a CPU its activations take main memory too."""
+        bytes_per_parameter = 4 if self._on_gpus else 12
+        each_rank = 4000 + self._parameters * bytes_per_parameter / 1e6
+        return ceil(each_rank * self._ranks * self._growth)
+
+    @property
+    def minutes(self) -> int:
+        if isinstance(self.job, Stage):
+            train = self.job.train
+            flops_per_parameter = 6 * train.steps * train.batch_size * train.max_source_tokens * len(self.job.data)
+        else:
+            flops_per_parameter = 2 * _tokens(scoring.rows for scoring in self.job.scorings)
+        speed = GPU_FLOPS * self._ranks if self._on_gpus else CPU_FLOPS
+        return ceil((START_MINUTES + flops_per_parameter * self._parameters / speed / 60) * self._growth)
+
+    @property
+    def _stage(self) -> Stage:
+        return self.job if isinstance(self.job, Stage) else self.job.stage
+
+    @property
+    def _on_gpus(self) -> bool:
+        return self.gpus > 0 and self._stage.device != "cpu"
+
+    @property
+    def _ranks(self) -> int:
+        return self._stage.compute.ranks or (self.gpus if self._on_gpus else 1)
+
+    @property
+    def _parameters(self) -> int:
+        file = size_file(self._stage.model)
+        return int(file.read_text()) if file.exists() else UNKNOWN_PARAMETERS
+
+    @property
+    def _growth(self) -> float:
+        return RETRY_GROWTH ** (self.attempt - 1)
+
+
+def _tokens(files: Iterable[Path]) -> int:
+    return sum(file.stat().st_size for file in files if file.exists()) // STORED_BYTES_PER_TOKEN

@@ -1,0 +1,22 @@
+"""Scores, tables, figures and the page, in `results/<name>/`."""
+
+
+rule report:
+    localrule: True
+    input:
+        lambda _: graph.results,
+    output:
+        invocation.report_marker,
+        report(str(plan.folder / "report.html"), category="Results", labels={"content": "Tables and figures"}),
+        report(str(plan.folder / "scores.csv"), category="Results", labels={"content": "Every score"}),
+    log:
+        LOGS / "report" / f"{plan.experiment.name}.log",
+    params:
+        job=experiment_json,
+    retries: 0
+    conda:
+        ENVIRONMENT
+    message:
+        "Write {output[1]} and the tables"
+    shell:
+        JOB + " report {params.job:q} " + LOGGED

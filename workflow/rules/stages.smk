@@ -1,0 +1,89 @@
+"""One job trains each stage, and one scores it."""
+
+from pipeline_lib.jobs.gpus import granted_gpus
+from pipeline_lib.jobs.graph import Chains
+from pipeline_lib.jobs.resources import Request
+
+MARKER = STAGES / "{stage}" / "trained"
+SUMMARY = STAGES / "{evaluation}.json"
+# Half the cores, so that a stage is scored while the next one trains. It never depends on what else runs.
+THREADS = min(8, max(1, (workflow.resource_settings.cores or 1) // 2))
+chains = Chains(plan) if invocation.packs_chains else None
+
+
+def earlier_work(pattern):
+    def inputs(wildcards):
+        job = job_for(pattern, wildcards)
+        in_line = [ancient(str(path)) for path in chains.before[job.key]] if chains else []
+        return graph.earlier_work(job) + in_line
+
+    return inputs
+
+
+def chain_of(pattern):
+    return chains and (lambda wildcards: chains.names[job_for(pattern, wildcards).key])
+
+
+def request(pattern, amount):
+    """A resource that scales with the model, the attempt, and the GPUs that the profile grants."""
+
+    def estimate(wildcards, input, attempt, threads, rulename):
+        context = dict(input=input, attempt=attempt, threads=threads, rulename=rulename, async_run=workflow.async_run)
+        declared = workflow.get_rule(rulename).resources
+        asked = {name: declared[name].evaluate(wildcards, **context).value for name in ("gpu", "gres") if name in declared}
+        return getattr(Request(job_for(pattern, wildcards), granted_gpus(asked), attempt), amount)
+
+    return estimate
+
+
+rule train:
+    input:
+        earlier_work(MARKER),
+        inputs_of(MARKER),
+    output:
+        MARKER,
+    log:
+        LOGS / "train" / "{stage}.log",
+    params:
+        job=job_json,
+        gpus=lambda _, resources: granted_gpus(resources),
+    threads: THREADS
+    resources:
+        mem_mb=request(MARKER, "mem_mb"),
+        runtime=request(MARKER, "minutes"),
+    group:
+        chain_of(MARKER)
+    priority: 1  # later stages wait for it
+    conda:
+        ENVIRONMENT
+    shell:
+        JOB + " train {params.job:q} {params.gpus} " + LOGGED
+
+
+rule evaluate:
+    input:
+        earlier_work(SUMMARY),
+        inputs_of(SUMMARY),
+    output:
+        SUMMARY,
+    log:
+        LOGS / "evaluate" / "{evaluation}.log",
+    params:
+        job=job_json,
+        gpus=lambda _, resources: granted_gpus(resources),
+    threads: THREADS
+    resources:
+        mem_mb=request(SUMMARY, "mem_mb"),
+        runtime=request(SUMMARY, "minutes"),
+    group:
+        chain_of(SUMMARY)
+    conda:
+        ENVIRONMENT
+    shell:
+        JOB + " evaluate {params.job:q} {params.gpus} " + LOGGED
+
+
+if chains:  # one allocation has one partition and one set of GPUs
+    for name, resource in workflow.get_rule("train").resources.items():
+        if name not in {"mem_mb", "runtime"}:
+            workflow.get_rule("evaluate").resources[name] = resource
