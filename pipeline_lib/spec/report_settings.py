@@ -1,5 +1,10 @@
 """The settings of tables, figures and statistics."""
 
+from collections.abc import Collection
+
+from pydantic import Field
+
+from pipeline_lib.errors import UserError, unknown
 from pipeline_lib.spec.schema import Schema
 
 
@@ -7,4 +12,10 @@ class ReportSettings(Schema):
     """The key `report`."""
 
     reference: str | None = None
-    """The method that the others are compared with."""
+    """The method that the others are compared with, by its label or name. By default `olora`, or else the first."""
+    confidence: float = Field(default=0.95, ge=0.5, lt=1)
+    """The level of the intervals. A difference is significant where its corrected p is below one minus this."""
+
+    def check_reference(self, methods: Collection[str]) -> None:
+        if self.reference is not None and self.reference not in methods:
+            raise UserError(f"report.reference: {unknown('method', self.reference, dict.fromkeys(methods))}")

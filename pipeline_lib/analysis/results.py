@@ -1,0 +1,80 @@
+"""Reads from the store whatever an experiment has finished."""
+
+from dataclasses import dataclass
+from functools import cache
+from pathlib import Path
+
+from pipeline_lib.spec.identity import digest
+from pipeline_lib.spec.plan import Plan, Run
+from pipeline_lib.spec.records import RECORD_FILE, EvaluationRecord, Machine, Score, StageRecord
+
+
+@dataclass(frozen=True)
+class Result:
+    """The records of one run, each under its stage's number. Unfinished ones are absent."""
+
+    run: Run
+    stages: dict[int, StageRecord]
+    evaluations: dict[int, EvaluationRecord]
+
+    @property
+    def finished(self) -> bool:
+        return len(self.run.tasks) in self.evaluations
+
+    @property
+    def final_scores(self) -> list[Score]:
+        scores = self.evaluations[len(self.run.tasks)].scores if self.finished else ()
+        return [score for score in scores if score.cue == "absent"]
+
+    @property
+    def machines(self) -> list[Machine]:
+        return [record.machine for records in (self.stages, self.evaluations) for record in records.values()]
+
+    @property
+    def settings(self) -> dict[str, object]:
+        """Everything but the model, data and seed that shapes the run's answers."""
+        contender = self.run.contender
+        return {
+            "method": contender.method.name,
+            **contender.method.settings.model_dump(mode="json"),
+            "train": contender.train.model_dump(exclude={"learning_rate"}),
+            "max_answer_tokens": self.run.grid.max_answer_tokens,
+        }
+
+    @property
+    def settings_id(self) -> str:
+        return digest(self.run.model.key, self.settings)
+
+    def training_of(self, position: int) -> StageRecord | None:
+        """The stage that learnt this task alone. A joint method's stages mix the tasks."""
+        return None if self.run.contender.method.is_joint else self.stages.get(position)
+
+
+def read_results(plan: Plan) -> list[Result]:
+    """One result for each of the plan's runs."""
+
+    @cache
+    def read_stage(path: Path) -> StageRecord | None:
+        return StageRecord.read(path) if path.is_file() else None
+
+    @cache
+    def read_evaluation(path: Path) -> EvaluationRecord | None:
+        return EvaluationRecord.read(path) if path.is_file() else None
+
+    return [
+        Result(
+            run,
+            {len(job.tasks): stage for job in run.stages if (stage := read_stage(job.checkpoint / RECORD_FILE))},
+            {len(job.stage.tasks): scores for job in run.evaluations if (scores := read_evaluation(job.summary))},
+        )
+        for run in plan.runs
+    ]
+
+
+def distinct(results: list[Result]) -> list[Result]:
+    """Each run once, though several grids may plan it; the one scored most often stands for them."""
+    by_name: dict[str, Result] = {}
+    for result in results:
+        if len(result.evaluations) >= len(by_name.get(result.run.name, result).evaluations):
+            by_name[result.run.name] = result
+    return list(by_name.values())

@@ -1,0 +1,140 @@
+"""`scores.csv`: one row for each task scored after each stage."""
+
+import math
+from collections.abc import Iterator
+from pathlib import Path
+
+import pandas as pd
+
+from pipeline_lib.analysis.results import Result, distinct
+from pipeline_lib.analysis.slots import describe_grids
+from pipeline_lib.errors import UserError
+
+COLUMNS = {
+    "model": "str",
+    "method": "str",
+    "samples": "str",
+    "order": "str",
+    "seed": "int64",
+    "stage": "int64",
+    "task": "str",
+    "accuracy": "float64",
+    "rows": "int64",
+    "correct": "int64",
+    "standard_error": "float64",
+    "off_label": "int64",
+    "routed_correctly": "Int64",
+    "shortened_rows": "int64",
+    "dropped_rows": "int64",
+    "cue": "str",
+    "position": "int64",
+    "stages": "int64",
+    "title": "str",
+    "needs_task_id": "bool",
+    "stores_examples": "bool",
+    "score_on": "str",
+    "score_after": "str",
+    "test_samples": "Int64",
+    "cue_share": "Float64",
+    "substitute": "bool",
+    "train_rows": "Int64",
+    "updates": "Int64",
+    "joint": "bool",
+    "batch_size": "int64",
+    "learning_rate": "Float64",
+    "precision": "str",
+    "settings_id": "str",
+    "predictions": "str",
+    "grids": "str",
+}
+_KEY = ["model", "method", "samples", "order", "seed", "stage", "task", "cue"]
+
+
+def collect_scores(results: list[Result]) -> pd.DataFrame:
+    grids = describe_grids([result.run for result in results])
+    rows = [row for result in distinct(results) for row in _rows(result, grids[result.run.name])]
+    return pd.DataFrame(rows, columns=list(COLUMNS)).astype(COLUMNS)
+
+
+def read_scores(*paths: Path) -> pd.DataFrame:
+    """One or several `scores.csv` as one frame. Names stay text, and `samples` is text since it may be `all`."""
+    scores = pd.concat([_read(path) for path in paths], ignore_index=True)
+    versions = scores.drop_duplicates([*_KEY, "accuracy", "rows", "settings_id"])
+    if len(clashes := versions[versions.duplicated(_KEY)]):
+        clash = ", ".join(f"{column} {value}" for column, value in clashes.iloc[0][_KEY].items())
+        raise UserError(f"{', '.join(map(str, paths))} hold two different results for {clash}: relabel or drop one")
+    # A score that two files share counts once, but stays in the tables of both.
+    repeated = scores[scores.duplicated(_KEY, keep=False)]
+    scores.loc[repeated.index, "grids"] = repeated.groupby(_KEY)["grids"].transform(_join_json_lists)
+    return scores.drop_duplicates(_KEY, ignore_index=True)
+
+
+def _join_json_lists(lists: pd.Series) -> str:
+    return "[" + ",".join(text[1:-1] for text in lists.unique()) + "]"
+
+
+def _read(path: Path) -> pd.DataFrame:
+    blanks = {column: [""] for column, kind in COLUMNS.items() if kind in {"Int64", "Float64"}}
+    try:
+        scores = pd.read_csv(
+            path,
+            usecols=list(COLUMNS),
+            dtype=COLUMNS,
+            keep_default_na=False,
+            na_values=blanks,
+            float_precision="round_trip",
+        )
+    except (OSError, ValueError) as error:
+        raise UserError(f"cannot read {path} as a scores.csv: {error}") from None
+    return scores[list(COLUMNS)]
+
+
+def _rows(result: Result, grids: str) -> Iterator[dict[str, object]]:
+    run, method = result.run, result.run.contender.method
+    of_run = {
+        "model": run.model.name,
+        "method": run.contender.label,
+        "samples": str(run.samples),
+        "order": run.order,
+        "seed": run.seed,
+        "stages": len(run.tasks),
+        "title": run.contender.title,
+        "needs_task_id": method.needs_task_id,
+        "stores_examples": method.stores_examples,
+        "score_on": run.grid.score_on,
+        "score_after": run.grid.score_after,
+        "test_samples": run.grid.test_samples,
+        "cue_share": run.grid.cue_share,
+        "joint": method.is_joint,
+        "batch_size": run.contender.train.batch_size,
+        "settings_id": result.settings_id,
+        "grids": grids,
+    }
+    for stage, evaluation in result.evaluations.items():
+        trained = result.stages.get(stage)
+        of_stage = of_run | {
+            "stage": stage,
+            "updates": trained.updates if trained else None,
+            "learning_rate": trained.learning_rate if trained else None,
+            "precision": evaluation.machine.precision,
+        }
+        for score in evaluation.scores:
+            position = run.tasks.index(score.task) + 1
+            learnt = result.training_of(position)
+            source = learnt or trained
+            yield of_stage | {
+                "task": score.task,
+                "position": position,
+                "cue": score.cue,
+                "accuracy": score.accuracy,
+                "rows": score.rows,
+                "correct": score.correct,
+                "standard_error": round(math.sqrt(score.accuracy * (100 - score.accuracy) / score.rows), 4),
+                "off_label": score.off_label,
+                "routed_correctly": score.routed_correctly,
+                "shortened_rows": score.shortened_rows,
+                "dropped_rows": score.origin.dropped_rows,
+                "substitute": score.origin.substitute or bool(source and source.origin.substitute),
+                "train_rows": learnt.rows if learnt else None,
+                "predictions": str(score.predictions),
+            }

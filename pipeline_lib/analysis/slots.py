@@ -1,0 +1,84 @@
+"""The runs that tables expect, finished or not. They come from a plan, or from `scores.csv` alone."""
+
+import json
+from collections import defaultdict
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import pandas as pd
+
+from pipeline_lib.spec.plan import Run
+from pipeline_lib.spec.settings import PAPER_ORDERS
+
+_PAPER_NUMBERS = {tasks: number for number, tasks in PAPER_ORDERS.items()}
+
+
+class Entry(NamedTuple):
+    """What a row of a table stands for. Runs of different entries are never pooled."""
+
+    model: str
+    samples: str
+    method: str
+
+
+class Order(NamedTuple):
+    name: str
+    paper_number: str
+    """The paper's number for this list of tasks, or empty."""
+
+
+class RunKey(NamedTuple):
+    entry: Entry
+    order: str
+    seed: int
+
+
+@dataclass(frozen=True)
+class Slot:
+    """One run's place in one table."""
+
+    table: str | None
+    entry: Entry
+    order: Order
+    seed: int
+    title: str
+    needs_task_id: bool
+    stores_examples: bool
+
+    @property
+    def key(self) -> RunKey:
+        return RunKey(self.entry, self.order.name, self.seed)
+
+
+def slot_of(run: Run) -> Slot:
+    contender = run.contender
+    return Slot(
+        run.grid.table,
+        Entry(run.model.name, str(run.samples), contender.label),
+        Order(run.order, _PAPER_NUMBERS.get(run.tasks, "")),
+        run.seed,
+        contender.title,
+        contender.method.needs_task_id,
+        contender.method.stores_examples,
+    )
+
+
+def describe_grids(runs: list[Run]) -> dict[str, str]:
+    """The column `grids` for each run's name: the table, orders and seeds of every grid that plans it."""
+    grids = defaultdict(list)
+    for run in runs:
+        orders = {name: _PAPER_NUMBERS.get(tasks, "") for name, tasks in run.grid.orders.items()}
+        grids[run.name].append({"table": run.grid.table, "orders": orders, "seeds": run.grid.seeds})
+    return {name: json.dumps(found, ensure_ascii=False, separators=(",", ":")) for name, found in grids.items()}
+
+
+def slots_in(scores: pd.DataFrame) -> list[Slot]:
+    """Every run that was planned for the methods that have a score."""
+    rows = scores[[*Entry._fields, "grids", "title", "needs_task_id", "stores_examples"]].drop_duplicates()
+    return [
+        Slot(grid["table"], Entry(model, samples, method), Order(*order), seed, title, needs_task_id, stores_examples)
+        for model, samples, method, grids, title, needs_task_id, stores_examples in rows.itertuples(index=False)
+        for grid in json.loads(grids)
+        for order in grid["orders"].items()
+        for seed in grid["seeds"]
+    ]

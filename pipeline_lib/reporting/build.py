@@ -1,0 +1,53 @@
+"""Writes an experiment's scores, tables, figures and page from whatever has finished."""
+
+from collections.abc import Iterable
+from pathlib import Path
+
+from pipeline_lib.analysis.outcomes import find_outcomes
+from pipeline_lib.analysis.results import read_results
+from pipeline_lib.analysis.scores import collect_scores
+from pipeline_lib.analysis.slots import slot_of
+from pipeline_lib.files import atomically
+from pipeline_lib.reporting.latex import as_latex
+from pipeline_lib.reporting.panel import find_panels
+from pipeline_lib.reporting.plain import as_csv, as_text
+from pipeline_lib.reporting.score_tables import score_tables
+from pipeline_lib.reporting.table import Table
+from pipeline_lib.spec.plan import Plan
+
+MANIFEST = ".exhibits"
+
+
+def build_report(plan: Plan) -> str:
+    """Fill `plan.folder`, and return the main tables as text."""
+    results = read_results(plan)
+    scores = collect_scores(results)
+    panels = find_panels([slot_of(run) for run in plan.runs], find_outcomes(scores))
+    files = {"scores.csv": scores.to_csv(index=False).encode()}
+    texts = []
+    for panel in panels:
+        tables = score_tables(panel, plan.experiment.report)
+        files |= table_files(tables)
+        texts.append(as_text(tables[0]))
+    files["report.html"] = b""
+    _replace_exhibits(plan.folder, files)
+    return "\n\n".join(texts)
+
+
+def table_files(tables: Iterable[Table]) -> dict[str, bytes]:
+    formats = {"csv": as_csv, "tex": as_latex}
+    return {f"tables/{table.name}.{end}": write(table).encode() for table in tables for end, write in formats.items()}
+
+
+def _replace_exhibits(folder: Path, files: dict[str, bytes]) -> None:
+    """The manifest tells the last report's files, which may be out of date, from the user's own."""
+    manifest = folder / MANIFEST
+    stale = set(manifest.read_text(encoding="utf-8").split() if manifest.is_file() else ()) - files.keys()
+    for subfolder in ("tables", "figures"):
+        (folder / subfolder).mkdir(parents=True, exist_ok=True)
+        for path in (folder / subfolder).iterdir():
+            if f"{subfolder}/{path.name}" in stale:
+                path.unlink()
+    for name, content in ({MANIFEST: "\n".join(files).encode()} | files).items():
+        with atomically(folder / name) as partial:
+            partial.write_bytes(content)

@@ -1,0 +1,103 @@
+"""What a reader must know before comparing rows: privileges, departures from the benchmark, and missing runs."""
+
+from collections.abc import Iterable, Iterator
+from itertools import count, product
+from string import ascii_lowercase
+
+from pipeline_lib.analysis.outcomes import Outcome
+from pipeline_lib.analysis.slots import Entry
+from pipeline_lib.reporting.panel import Panel, group_by, order_title
+from pipeline_lib.reporting.table import Cell, Mark, Row
+
+TASK_ID = Mark("†", "Is given the task identity at test time.")
+STORES_EXAMPLES = Mark("‡", "Stores examples of earlier tasks.")
+
+
+class RowMaker:
+    """Makes a panel's rows, so that every table built on it carries the same marks."""
+
+    def __init__(self, panel: Panel) -> None:
+        self.panel = panel
+        remarks = {entry: _remarks(panel.finished(entry)) for entry in panel.entries}
+        holders = [found for found in remarks.values() if found]
+        letters = _letters()
+        signs = {
+            remark: "" if all(remark in found for found in holders) else next(letters)
+            for remark in dict.fromkeys(remark for found in holders for remark in found)
+        }
+        self.marks = {
+            entry: _privileges(panel, entry) + [Mark(signs[remark], remark) for remark in found]
+            for entry, found in remarks.items()
+        }
+
+    def __call__(self, entry: Entry, cells: list[Cell], orders: str = "") -> Row:
+        panel = self.panel
+        section = ", ".join(filter(None, (panel.section(entry), orders)))
+        keys = {"Model": entry.model, "Samples": entry.samples} | ({"Orders": orders} if orders else {})
+        return Row(panel.titles[entry], cells, section, self.marks[entry], keys, panel.anchor(entry))
+
+
+def missing_runs(panel: Panel) -> list[str]:
+    """A note that names every unfinished run, if there is one."""
+    named = []
+    for entry in panel.entries:
+        missing = group_by((key for key in panel.keys(entry) if key not in panel.outcomes), lambda key: key.order)
+        places = [
+            f"{order_title(order)} {listing('seed', (key.seed for key in missing[order.name]))}"
+            for order in panel.orders
+            if order.name in missing
+        ]
+        if places:
+            whole = len(places) > 1 and not panel.finished(entry)
+            named.append(f"{panel.label(entry)} ({'every run' if whole else '; '.join(places)})")
+    planned = len(panel.slots)
+    return [f"Missing {planned - len(panel.outcomes)} of {planned} runs: {', '.join(named)}."] if named else []
+
+
+def listing(noun: str, items: Iterable[object]) -> str:
+    names = [str(item) for item in items]
+    return f"{noun}{'s' * (len(names) > 1)} {', '.join(names)}"
+
+
+def counted(number: int, noun: str) -> str:
+    return f"{number} {noun}{'s' * (number != 1)}"
+
+
+def _privileges(panel: Panel, entry: Entry) -> list[Mark]:
+    slots = [panel.slots[key] for key in panel.keys(entry)]
+    held = {
+        TASK_ID: any(slot.needs_task_id for slot in slots),
+        STORES_EXAMPLES: any(slot.stores_examples for slot in slots),
+    }
+    return [mark for mark, holds in held.items() if holds]
+
+
+def _remarks(outcomes: list[Outcome]) -> list[str]:
+    remarks = list(dict.fromkeys(remark for outcome in outcomes for remark in _conditions(outcome)))
+    if substitutes := sorted({row.task for outcome in outcomes for row in outcome.final_rows if row.substitute}):
+        remarks.append(f"Substitute data, not the benchmark's own splits: {', '.join(substitutes)}.")
+    if len({outcome.conditions.settings_id for outcome in outcomes}) > 1:
+        remarks.append("Settings differ between the runs of one row.")
+    return remarks
+
+
+def _conditions(outcome: Outcome) -> Iterator[str]:
+    run = outcome.conditions
+    if run.updates is None:
+        yield "The number of updates is unknown, since the checkpoint is gone."
+    elif run.updates == 0:
+        yield "Not trained."
+    elif run.joint:
+        yield f"Trained on all tasks at once: {counted(run.updates, 'update')} in all, batch {run.batch_size}."
+    else:
+        yield f"{counted(run.updates, 'update')} per task, batch {run.batch_size}."
+    if run.score_on == "heldout":
+        yield "Scored on held-out training rows, not on the test set."
+    if run.test_samples:
+        yield f"Scored on at most {counted(run.test_samples, 'row')} per task."
+    if run.cue_share is not None:
+        yield f"A cue word agrees with the label in {100 * run.cue_share:g}% of the training rows."
+
+
+def _letters() -> Iterator[str]:
+    return ("".join(letters) for length in count(1) for letters in product(ascii_lowercase, repeat=length))

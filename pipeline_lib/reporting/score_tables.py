@@ -1,0 +1,195 @@
+"""The tables that need nothing but `scores.csv`: accuracy, metrics, statistics and the cue."""
+
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import NamedTuple
+
+from pipeline_lib.analysis.outcomes import find_outcomes
+from pipeline_lib.analysis.scores import read_scores
+from pipeline_lib.analysis.slots import Entry, Order, slots_in
+from pipeline_lib.analysis.statistics import FEWEST_SEEDS, Comparison, compare, holm
+from pipeline_lib.reporting.marks import RowMaker, counted, listing, missing_runs
+from pipeline_lib.reporting.panel import OWN, Panel, find_panels, order_title
+from pipeline_lib.reporting.table import Cell, Column, Row, Table, rounded
+from pipeline_lib.spec.report_settings import ReportSettings
+
+
+class Metric(NamedTuple):
+    title: str
+    sign: int
+    """1 where more is better, -1 where less is, 0 where neither."""
+
+
+METRICS = {
+    "final_average": Metric("Final average", 1),
+    "average_over_stages": Metric("Over stages", 1),
+    "learning_accuracy": Metric("Learning", 1),
+    "backward_transfer": Metric("Backward transfer", 1),
+    "forgetting": Metric("Forgetting", -1),
+    "off_label": Metric("Not a label", 0),
+    "router_accuracy": Metric("Router", 0),
+}
+CUE_METRICS = {
+    "cue_agreeing": Metric("Cue agreeing", 0),
+    "cue_absent": Metric("Cue absent", 1),
+    "cue_reversed": Metric("Cue reversed", 1),
+    "cue_gap": Metric("Gap", -1),
+}
+_WHOLE_MATRIX = {"average_over_stages", "learning_accuracy", "backward_transfer", "forgetting"}
+
+
+def tables_from_scores(*paths: Path, settings: ReportSettings | None = None) -> list[Table]:
+    """Rebuild these tables from one or several `scores.csv`, without the store or the config."""
+    scores, settings = read_scores(*paths), settings or ReportSettings()
+    settings.check_reference(scores["method"].unique().tolist())
+    panels = find_panels(slots_in(scores), find_outcomes(scores))
+    return [table for panel in panels for table in score_tables(panel, settings)]
+
+
+def score_tables(panel: Panel, settings: ReportSettings) -> list[Table]:
+    """The panel's main table, then those of its companions that apply."""
+    tables = [accuracy_table(panel)]
+    if panel.outcomes:
+        tables += [cue_table(panel), metrics_table(panel), statistics_table(panel, settings)]
+    return [table for table in tables if table.rows]
+
+
+def accuracy_columns(panel: Panel) -> list[tuple[Column, list[Order]]]:
+    """Each order, and an average after each benchmark that has several."""
+    columns = []
+    for benchmark, orders in panel.benchmarks.items():
+        group = "" if list(panel.benchmarks) == [OWN] else benchmark
+        columns += [(Column(order_title(order), group), [order]) for order in orders]
+        if len(orders) > 1:
+            columns.append((Column("Avg", group), orders))
+    return columns
+
+
+def accuracy_table(panel: Panel) -> Table:
+    columns, row, final = accuracy_columns(panel), RowMaker(panel), panel.measure("final_average")
+    rows = [row(entry, [panel.cell(entry, orders, final) for _, orders in columns]) for entry in panel.entries]
+    caption = "Average accuracy (%) after the last task"
+    table = panel_table(panel, "", caption, [column for column, _ in columns], rows)
+    table.mark_best([1] * len(columns))
+    table.notes.insert(0, spread_note(table))
+    return table
+
+
+def metrics_table(panel: Panel) -> Table:
+    routed = any("router_accuracy" in outcome.measures for outcome in panel.outcomes.values())
+    metrics = {name: metric for name, metric in METRICS.items() if routed or name != "router_accuracy"}
+    table = _measures_table(panel, "metrics", "Continual-learning metrics (%)", metrics)
+    if any(outcome.conditions.score_after == "last_task" for outcome in panel.outcomes.values()):
+        table.notes.append("Runs scored only after the last task have no metric that needs the earlier stages.")
+    return table
+
+
+def cue_table(panel: Panel) -> Table:
+    table = _measures_table(panel, "cue", "Final average accuracy (%) with a planted cue", CUE_METRICS)
+    table.notes.append("The gap is agreeing minus reversed: 0 for a model that ignores the cue.")
+    return table
+
+
+def statistics_table(panel: Panel, settings: ReportSettings) -> Table:
+    row, final = RowMaker(panel), panel.measure("final_average")
+    pairs = []
+    for heading, orders, entries in sections(panel):
+        if len(entries) < 2:
+            continue
+        reference = _reference(entries, settings.reference)
+        against = panel.by_seed(reference, orders, final)
+        for entry in entries:
+            if entry != reference:
+                comparison = compare(panel.by_seed(entry, orders, final), against, settings.confidence)
+                planned = len(set(panel.seeds(entry, orders)) & set(panel.seeds(reference, orders)))
+                pairs.append((row(entry, [Cell(panel.titles[reference])], heading), comparison, planned))
+    for (made, comparison, planned), corrected in zip(pairs, holm([pair[1].p for pair in pairs]), strict=True):
+        low, high = comparison.interval or (None, None)
+        made.cells += [
+            Cell(rounded(comparison.difference), seeds=(comparison.seeds, planned)),
+            *(Cell(rounded(end)) for end in (low, high)),
+            *(Cell(_p_value(p)) for p in (comparison.p, corrected)),
+            Cell(_verdict(comparison, corrected, 1 - settings.confidence)),
+        ]
+    interval = f"{100 * settings.confidence:g}% interval"
+    columns = [Column("Against", is_text=True), Column("Difference"), Column("low", interval), Column("high", interval)]
+    columns += [Column("p"), Column("p (Holm)"), Column("Verdict", is_text=True)]
+    caption = "Difference in final average accuracy (points)"
+    table = panel_table(panel, "statistics", caption, columns, [pair[0] for pair in pairs])
+    table.notes.insert(
+        0,
+        f"Paired t-test whose unit is the seed ({table.usual_seeds} unless a cell says otherwise): orders that share "
+        "a seed share their data, so they are averaged first. The verdict follows Holm's correction for the table's "
+        f"{counted(len(pairs), 'comparison')}; the intervals are uncorrected. A claim needs {FEWEST_SEEDS} seeds.",
+    )
+    return table
+
+
+def sections(panel: Panel) -> Iterator[tuple[str, list[Order], list[Entry]]]:
+    """Each benchmark with the entries that may be compared on it: those of one block that ran the same orders."""
+    for block in panel.blocks.values():
+        for orders in panel.benchmarks.values():
+            planned = {entry: [order for order in orders if panel.keys(entry, [order])] for entry in block}
+            for shared in dict.fromkeys(tuple(found) for found in planned.values() if found):
+                entries = [entry for entry in block if tuple(planned[entry]) == shared]
+                yield listing("order", (order.name for order in shared)), list(shared), entries
+
+
+def panel_table(panel: Panel, kind: str, caption: str, columns: list[Column], rows: list[Row]) -> Table:
+    name, title = (f"{panel.name}_{kind}", f"{panel.title}, {kind}") if kind else (panel.name, panel.title)
+    caption = "; ".join(filter(None, (caption, panel.subject))) + "."
+    return Table(name, title, caption, columns, rows, missing_runs(panel))
+
+
+def spread_note(table: Table) -> str:
+    seeds = table.usual_seeds
+    note = f"Mean ± sd over {seeds} seeds." if seeds > 1 else "One seed, so no spread."
+    if any(table.count(cell) for row in table.rows for cell in row.cells):
+        note += " (k/n): k of n planned seeds; a mean over orders counts only the seeds that finished all of them."
+    return note
+
+
+def _measures_table(panel: Panel, kind: str, caption: str, metrics: Mapping[str, Metric]) -> Table:
+    row, rows = RowMaker(panel), []
+    for heading, orders, entries in sections(panel):
+        for entry in entries:
+            cells = [
+                panel.cell(entry, orders, panel.measure(name)) if _applies(panel, entry, orders, name) else Cell()
+                for name in metrics
+            ]
+            if any(cell.seeds for cell in cells):
+                rows.append(row(entry, cells, heading))
+    table = panel_table(panel, kind, caption, [Column(metric.title) for metric in metrics.values()], rows)
+    table.mark_best([metric.sign for metric in metrics.values()])
+    table.notes.insert(0, spread_note(table))
+    return table
+
+
+def _applies(panel: Panel, entry: Entry, orders: list[Order], name: str) -> bool:
+    """Tells a measure that these runs cannot have from one that is only unfinished."""
+    outcomes = panel.finished(entry, orders)
+    if name in CUE_METRICS:
+        return any(name in outcome.measures for outcome in outcomes or panel.outcomes.values())
+    if name in _WHOLE_MATRIX and any(name not in outcome.measures for outcome in outcomes):
+        runs = [outcome.conditions for outcome in outcomes]
+        return all(run.score_after == "each_task" and run.stages > 1 for run in runs)
+    return name != "router_accuracy" or any(name in outcome.measures for outcome in outcomes)
+
+
+def _reference(entries: list[Entry], chosen: str | None) -> Entry:
+    by_method = {entry.method: entry for entry in entries}
+    return by_method.get(chosen or "") or by_method.get("olora") or entries[0]
+
+
+def _p_value(p: float | None) -> str:
+    return "<0.0001" if p is not None and p < 0.0001 else rounded(p, 4)
+
+
+def _verdict(comparison: Comparison, corrected: float | None, level: float) -> str:
+    if comparison.seeds < FEWEST_SEEDS or comparison.difference is None:
+        return "too few seeds"
+    if corrected is None:
+        return "no spread to test"
+    if corrected >= level:
+        return "not significant"
+    return "better" if comparison.difference > 0 else "worse"

@@ -1,0 +1,100 @@
+"""A table's content, apart from the format in which it is written."""
+
+from dataclasses import dataclass, field
+from itertools import groupby
+from typing import NamedTuple
+
+BLANK = "–"
+
+
+def rounded(value: float | None, decimals: int = 2) -> str:
+    """The one rounding that every format shows."""
+    return "" if value is None else f"{value:z.{decimals}f}"
+
+
+@dataclass
+class Cell:
+    text: str = ""
+    sd: str = ""
+    seeds: tuple[int, int] | None = None
+    """How many seeds stand behind the number, and how many were planned."""
+    best: bool = False
+
+
+@dataclass(frozen=True)
+class Column:
+    title: str
+    group: str = ""
+    is_text: bool = False
+
+    @property
+    def full_title(self) -> str:
+        return f"{self.group} {self.title}".strip()
+
+
+class Mark(NamedTuple):
+    sign: str
+    meaning: str
+
+
+@dataclass
+class Row:
+    title: str
+    cells: list[Cell]
+    section: str = ""
+    """A heading shared with the rows that it may be compared with."""
+    marks: list[Mark] = field(default_factory=list)
+    """A mark without a sign holds for the whole table."""
+    keys: dict[str, str] = field(default_factory=dict)
+    """Columns that only the CSV needs, since the other formats have them in headings."""
+    anchor: str = ""
+    """Where the page gives the provenance of these numbers."""
+
+    @property
+    def signs(self) -> str:
+        return ",".join(mark.sign for mark in self.marks if mark.sign)
+
+
+@dataclass
+class Table:
+    name: str
+    """The stem of its files."""
+    title: str
+    caption: str
+    columns: list[Column]
+    rows: list[Row]
+    notes: list[str] = field(default_factory=list)
+    corner: str = "Method"
+
+    @property
+    def groups(self) -> list[tuple[str, int]]:
+        """Headings over several columns, with their widths; empty if there are none."""
+        spans = [(group, len(list(run))) for group, run in groupby(column.group for column in self.columns)]
+        return spans if any(group for group, _ in spans) else []
+
+    @property
+    def sections(self) -> list[tuple[str, list[Row]]]:
+        return [(section, list(rows)) for section, rows in groupby(self.rows, lambda row: row.section)]
+
+    @property
+    def footnotes(self) -> list[Mark]:
+        marks = dict.fromkeys(mark for row in self.rows for mark in row.marks)
+        return sorted(marks, key=lambda mark: mark.sign) + [Mark("", note) for note in self.notes]
+
+    @property
+    def usual_seeds(self) -> int:
+        """The count that goes without saying; cells with any other show their own."""
+        return max((cell.seeds[1] for row in self.rows for cell in row.cells if cell.seeds), default=0)
+
+    def count(self, cell: Cell) -> str:
+        return f"({cell.seeds[0]}/{cell.seeds[1]})" if cell.seeds and cell.seeds[0] != self.usual_seeds else ""
+
+    def mark_best(self, signs: list[int]) -> None:
+        """Mark each section's best in each column, ties as printed included. A sign of -1 seeks the least, 0 none."""
+        for _, rows in self.sections:
+            for index, sign in enumerate(signs):
+                cells = [row.cells[index] for row in rows if row.cells[index].text]
+                if sign and len(cells) > 1:
+                    best = max(sign * float(cell.text) for cell in cells)
+                    for cell in cells:
+                        cell.best = sign * float(cell.text) == best
