@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
 
+from pipeline_lib.analysis.slots import RunKey, slot_of
 from pipeline_lib.spec.identity import digest
 from pipeline_lib.spec.plan import Plan, Run
 from pipeline_lib.spec.records import RECORD_FILE, EvaluationRecord, Machine, Score, StageRecord
@@ -71,10 +72,11 @@ def read_results(plan: Plan) -> list[Result]:
     ]
 
 
-def distinct(results: list[Result]) -> list[Result]:
+def by_run(results: list[Result]) -> dict[RunKey, Result]:
     """Each run once, though several grids may plan it; the one scored most often stands for them."""
-    by_name: dict[str, Result] = {}
+    distinct: dict[RunKey, Result] = {}
     for result in results:
-        if len(result.evaluations) >= len(by_name.get(result.run.name, result).evaluations):
-            by_name[result.run.name] = result
-    return list(by_name.values())
+        key = slot_of(result.run).key
+        if len(result.evaluations) >= len(distinct.get(key, result).evaluations):
+            distinct[key] = result
+    return distinct

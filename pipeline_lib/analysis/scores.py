@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pandas as pd
 
-from pipeline_lib.analysis.results import Result, distinct
+from pipeline_lib.analysis.results import Result, by_run
 from pipeline_lib.analysis.slots import describe_grids
 from pipeline_lib.errors import UserError
 
@@ -52,7 +52,7 @@ _KEY = ["model", "method", "samples", "order", "seed", "stage", "task", "cue"]
 
 def collect_scores(results: list[Result]) -> pd.DataFrame:
     grids = describe_grids([result.run for result in results])
-    rows = [row for result in distinct(results) for row in _rows(result, grids[result.run.name])]
+    rows = [row for result in by_run(results).values() for row in _rows(result, grids[result.run.name])]
     return pd.DataFrame(rows, columns=list(COLUMNS)).astype(COLUMNS)
 
 

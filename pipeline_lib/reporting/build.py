@@ -4,13 +4,17 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from pipeline_lib.analysis.outcomes import find_outcomes
-from pipeline_lib.analysis.results import read_results
+from pipeline_lib.analysis.results import by_run, read_results
 from pipeline_lib.analysis.scores import collect_scores
 from pipeline_lib.analysis.slots import slot_of
 from pipeline_lib.files import atomically
+from pipeline_lib.reporting.figures import draw_figures
 from pipeline_lib.reporting.latex import as_latex
+from pipeline_lib.reporting.page import Chapter, render_page
 from pipeline_lib.reporting.panel import find_panels
 from pipeline_lib.reporting.plain import as_csv, as_text
+from pipeline_lib.reporting.provenance import runs_csv
+from pipeline_lib.reporting.record_tables import record_tables
 from pipeline_lib.reporting.score_tables import score_tables
 from pipeline_lib.reporting.table import Table
 from pipeline_lib.spec.plan import Plan
@@ -20,18 +24,25 @@ MANIFEST = ".exhibits"
 
 def build_report(plan: Plan) -> str:
     """Fill `plan.folder`, and return the main tables as text."""
-    results = read_results(plan)
-    scores = collect_scores(results)
-    panels = find_panels([slot_of(run) for run in plan.runs], find_outcomes(scores))
-    files = {"scores.csv": scores.to_csv(index=False).encode()}
-    texts = []
-    for panel in panels:
-        tables = score_tables(panel, plan.experiment.report)
-        files |= table_files(tables)
-        texts.append(as_text(tables[0]))
-    files["report.html"] = b""
+    planned = read_results(plan)
+    results, scores = by_run(planned), collect_scores(planned)
+    outcomes = find_outcomes(scores)
+    chapters = [
+        Chapter(
+            panel,
+            score_tables(panel, plan.experiment.report) + record_tables(panel, results),
+            draw_figures(panel, results),
+        )
+        for panel in find_panels([slot_of(run) for run in plan.runs], outcomes)
+    ]
+    files = {"scores.csv": scores.to_csv(index=False).encode(), "runs.csv": runs_csv(results, outcomes).encode()}
+    for chapter in chapters:
+        files |= table_files(chapter.tables)
+        for picture in chapter.pictures:
+            files |= {f"figures/{picture.name}.{suffix}": content for suffix, content in picture.files.items()}
+    files["report.html"] = render_page(plan, chapters, results).encode()
     _replace_exhibits(plan.folder, files)
-    return "\n\n".join(texts)
+    return "\n\n".join(as_text(chapter.tables[0]) for chapter in chapters)
 
 
 def table_files(tables: Iterable[Table]) -> dict[str, bytes]:

@@ -12,7 +12,7 @@ _GREEK_NAMES = (
 _MATH = {letter: f"\\{name}" for letter, name in zip(_GREEK, _GREEK_NAMES.split(), strict=True)} | {
     **{"ς": r"\varsigma", "$": r"\$", "<": "<", ">": ">", "|": "|", "±": r"\pm", "×": r"\times", "·": r"\cdot"},
     **{"†": r"\dagger", "‡": r"\ddagger", "≤": r"\le", "≥": r"\ge", "≈": r"\approx", "≠": r"\ne", "−": "-"},
-    **{"→": r"\rightarrow", "←": r"\leftarrow", "∞": r"\infty", "°": r"^\circ"},
+    **{"→": r"\rightarrow", "←": r"\leftarrow", "∞": r"\infty", "°": r"^\circ", "§": r"\mathsection"},
 }
 _CHARACTERS = {
     **{character: f"\\ensuremath{{{{{command}}}}}" for character, command in _MATH.items()},

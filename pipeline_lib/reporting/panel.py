@@ -71,10 +71,11 @@ class Panel:
                 means[seed] = fmean(values)
         return means
 
-    def cell(self, entry: Entry, orders: Sequence[Order], measure: Measure) -> Cell:
+    def cell(self, entry: Entry, orders: Sequence[Order], measure: Measure, decimals: int = 2) -> Cell:
         values, planned = self.by_seed(entry, orders, measure).values(), len(self.seeds(entry, orders))
         spread = Spread.of(values)
-        return Cell(rounded(spread.mean), rounded(spread.sd), (len(values), planned) if planned else None)
+        seeds = (len(values), planned) if planned else None
+        return Cell(rounded(spread.mean, decimals), rounded(spread.sd, decimals), seeds)
 
     def _describe(self, entry: Entry, shared: bool) -> str:
         models, sizes = (set(values) for values in zip(*self.blocks, strict=True))

@@ -16,10 +16,8 @@ def as_csv(table: Table) -> str:
     """One line for each row, which carries its marks along, since a CSV has no footnotes."""
     counted = [any(row.cells[index].seeds for row in table.rows) for index in range(len(table.columns))]
     header = [table.corner, *table.rows[0].keys]
-    titles = [column.title for column in table.columns]
     for column, has_seeds in zip(table.columns, counted, strict=True):
-        title = column.title if column.title.startswith("Order") and titles.count(column.title) == 1 else None
-        title = title or column.full_title
+        title = column.csv_title or column.title
         header += [title, f"{title} sd", f"{title} seeds", f"{title} planned"] if has_seeds else [title]
     lines: list[list[object]] = [[*map(inert, header), "Notes"]]
     for row in table.rows:

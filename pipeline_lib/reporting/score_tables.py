@@ -61,7 +61,8 @@ def accuracy_columns(panel: Panel) -> list[tuple[Column, list[Order]]]:
         group = "" if list(panel.benchmarks) == [OWN] else benchmark
         columns += [(Column(order_title(order), group), [order]) for order in orders]
         if len(orders) > 1:
-            columns.append((Column("Avg", group), orders))
+            csv_title = f"{benchmark.split()[0]} Avg" if len(panel.benchmarks) > 1 else ""
+            columns.append((Column("Avg", group, csv_title=csv_title), orders))
     return columns
 
 
@@ -111,8 +112,8 @@ def statistics_table(panel: Panel, settings: ReportSettings) -> Table:
             *(Cell(_p_value(p)) for p in (comparison.p, corrected)),
             Cell(_verdict(comparison, corrected, 1 - settings.confidence)),
         ]
-    interval = f"{100 * settings.confidence:g}% interval"
-    columns = [Column("Against", is_text=True), Column("Difference"), Column("low", interval), Column("high", interval)]
+    columns = [Column("Against", is_text=True), Column("Difference")]
+    columns += [Column(end, f"{100 * settings.confidence:g}% interval") for end in ("Low", "High")]
     columns += [Column("p"), Column("p (Holm)"), Column("Verdict", is_text=True)]
     caption = "Difference in final average accuracy (points)"
     table = panel_table(panel, "statistics", caption, columns, [pair[0] for pair in pairs])
@@ -141,9 +142,9 @@ def panel_table(panel: Panel, kind: str, caption: str, columns: list[Column], ro
     return Table(name, title, caption, columns, rows, missing_runs(panel))
 
 
-def spread_note(table: Table) -> str:
+def spread_note(table: Table, with_sd: bool = True) -> str:
     seeds = table.usual_seeds
-    note = f"Mean ± sd over {seeds} seeds." if seeds > 1 else "One seed, so no spread."
+    note = f"Mean{' ± sd' * with_sd} over {seeds} seeds." if seeds > 1 else "One seed, so no spread."
     if any(table.count(cell) for row in table.rows for cell in row.cells):
         note += " (k/n): k of n planned seeds; a mean over orders counts only the seeds that finished all of them."
     return note

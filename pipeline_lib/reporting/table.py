@@ -9,7 +9,8 @@ BLANK = "–"
 
 def rounded(value: float | None, decimals: int = 2) -> str:
     """The one rounding that every format shows."""
-    return "" if value is None else f"{value:z.{decimals}f}"
+    # Equal means that were summed in another order must print alike.
+    return "" if value is None else f"{round(value, 9):z.{decimals}f}"
 
 
 @dataclass
@@ -26,10 +27,8 @@ class Column:
     title: str
     group: str = ""
     is_text: bool = False
-
-    @property
-    def full_title(self) -> str:
-        return f"{self.group} {self.title}".strip()
+    csv_title: str = ""
+    """Where the title would be unclear without its group."""
 
 
 class Mark(NamedTuple):

@@ -1,0 +1,52 @@
+"""`report.html`: one page that needs no other file, no network and no script."""
+
+from base64 import b64encode
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+from jinja2 import Environment, PackageLoader, StrictUndefined
+
+from pipeline_lib.analysis.results import Result
+from pipeline_lib.analysis.slots import RunKey
+from pipeline_lib.reporting.drawing import Picture
+from pipeline_lib.reporting.panel import Panel
+from pipeline_lib.reporting.provenance import Account, account_of, confusions_of
+from pipeline_lib.reporting.table import BLANK, Table
+from pipeline_lib.spec.plan import Plan
+
+
+@dataclass(frozen=True)
+class Chapter:
+    """A panel with all its exhibits. The first table is the main one."""
+
+    panel: Panel
+    tables: list[Table]
+    pictures: list[Picture]
+
+
+def render_page(plan: Plan, chapters: list[Chapter], results: Mapping[RunKey, Result]) -> str:
+    def accounts(panel: Panel) -> list[Account]:
+        return [account_of(panel, entry, results) for entry in panel.entries]
+
+    def confusions(panel: Panel) -> list[tuple[str, dict[str, list[tuple[str, str, float]]]]]:
+        found = {entry: confusions_of(results[key] for key in panel.keys(entry)) for entry in panel.entries}
+        return [(panel.label(entry), tasks) for entry, tasks in found.items() if tasks]
+
+    environment = Environment(
+        loader=PackageLoader("pipeline_lib.reporting"),
+        autoescape=True,
+        undefined=StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    environment.filters["base64"] = lambda content: b64encode(content).decode()
+    return environment.get_template("report.html").render(
+        name=plan.experiment.name,
+        chapters=chapters,
+        finished=sum(result.finished for result in results.values()),
+        planned=len(results),
+        orders={run.order: run.tasks for run in plan.runs},
+        accounts=accounts,
+        confusions=confusions,
+        blank=BLANK,
+    )
