@@ -43,6 +43,7 @@ def read_benchmark(source: Source, definition: BenchmarkTask, part: str) -> Exam
         fields=definition.fields,
         keyword=definition.keyword,
         held_out_by=definition.held_out_by,
+        in_benchmark=True,
     )
     rows, where = parse(part, list[_Row]), source.files[part].locations[0]
     examples = []

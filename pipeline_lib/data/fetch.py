@@ -3,6 +3,7 @@
 from pipeline_lib.data.benchmark import read_benchmark
 from pipeline_lib.data.examples import ExampleSet
 from pipeline_lib.data.glosses import read_glosses
+from pipeline_lib.data.own import read_own
 from pipeline_lib.spec.data_jobs import Split
 from pipeline_lib.spec.shipped_tasks import BenchmarkTask, GlossTask
 
@@ -15,5 +16,6 @@ def read_split(job: Split) -> ExampleSet:
     definition = job.source.definition
     if isinstance(definition, GlossTask):
         return read_glosses(job.source.name, definition, job.part, job.wordnet)
-    assert isinstance(definition, BenchmarkTask)
-    return read_benchmark(job.source, definition, job.part)
+    if isinstance(definition, BenchmarkTask):
+        return read_benchmark(job.source, definition, job.part)
+    return read_own(job.source, definition, job.part)

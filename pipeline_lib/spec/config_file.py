@@ -3,10 +3,9 @@
 from pathlib import Path
 from typing import Any
 
-import yaml
-
 from pipeline_lib.errors import UserError, unknown
 from pipeline_lib.spec.settings import Experiment, Grid
+from pipeline_lib.spec.yaml_text import read_yaml
 
 
 def load_experiment(path: Path, overrides: dict[str, Any] | None = None) -> Experiment:
@@ -18,10 +17,11 @@ def load_experiment(path: Path, overrides: dict[str, Any] | None = None) -> Expe
 
 
 def read_config(path: Path) -> object:
-    try:
-        return yaml.safe_load(path.read_bytes())
-    except (OSError, yaml.YAMLError) as error:
-        raise UserError(f"cannot read {path}: {error}") from None
+    config = read_yaml(path)
+    if not isinstance(config, dict):
+        return config
+    # A key with nothing under it, as when a section's lines are all commented out, keeps its default.
+    return {key: value for key, value in config.items() if value is not None}
 
 
 def parse_experiment(config: object, where: str = "config") -> Experiment:

@@ -1,6 +1,7 @@
 """Where each task's files come from, and the fingerprints of their content."""
 
 import hashlib
+import re
 from collections.abc import Mapping
 from pathlib import Path
 
@@ -28,6 +29,7 @@ class Source(Schema):
     name: str
     definition: BenchmarkTask | GlossTask | OwnTask
     files: dict[str, SourceFile]
+    """By role. A role that starts with `test` has no bearing on training."""
     train_fingerprint: str
     """Changes with whatever changes the training rows or the prompt, and with nothing else."""
     test_fingerprint: str
@@ -41,19 +43,22 @@ def resolve_source(name: str, own_tasks: Mapping[str, OwnTask], data_source: str
     if name not in own_tasks and name not in shipped_names():
         raise UserError(unknown("task", name, [*own_tasks, *shipped_names()]))
     definition = own_tasks[name] if name in own_tasks else shipped_task(name)
-    # The settings that only say where a file is, or that concern only the test rows.
-    left_out: set[str] = set()
     files: dict[str, SourceFile] = {}
-    if isinstance(definition, BenchmarkTask):
-        files, left_out = _benchmark_files(definition, data_source), {"blob_ids"}
-    elif isinstance(definition, OwnTask):
-        files = {"train": _local_file(Path(definition.train))}
+    for_test: object = None
+    if isinstance(definition, OwnTask):
+        files = _own_files(definition)
+        settings = definition.model_dump_json(exclude={"train", "test", "dataset", "drop_overlap"})
+        on_hub = None if files else definition.dataset
+        for_train: object = (settings, on_hub, definition.dataset and definition.train, definition.test is None)
+        for_test = (definition.dataset and definition.test, definition.drop_overlap)
+    else:
+        if isinstance(definition, BenchmarkTask):
+            files = _benchmark_files(definition, data_source)
+        for_train = definition.model_dump_json(exclude={"blob_ids"}, exclude_defaults=True)
     contents = {role: file.blob_id or file.locations for role, file in files.items()}
-    test = contents.pop("test", None)
-    train = digest(definition.model_dump_json(exclude=left_out, exclude_defaults=True), contents)
-    return Source(
-        name=name, definition=definition, files=files, train_fingerprint=train, test_fingerprint=digest(train, test)
-    )
+    train = digest(for_train, {role: content for role, content in contents.items() if not role.startswith("test")})
+    test = digest(train, for_test, contents)
+    return Source(name=name, definition=definition, files=files, train_fingerprint=train, test_fingerprint=test)
 
 
 def blob_id(content: bytes) -> str:
@@ -69,13 +74,17 @@ def is_url(location: str) -> bool:
 
 def read_local(path: Path) -> bytes:
     try:
-        if (size := path.stat().st_size) > MAX_FILE_BYTES:
-            raise UserError(
-                f"{path} has {size / 2**30:.1f} GiB, and the limit is {MAX_FILE_BYTES / 2**30:g} GiB: keep fewer rows"
-            )
+        if not path.is_file():
+            raise UserError(f"there is no file {path}. Relative paths start at the working folder")
+        refuse_oversized(path.stat().st_size, str(path))
         return path.read_bytes()
     except OSError as error:
-        raise UserError(f"cannot read {path}: {error.strerror}. Relative paths start at the working folder") from None
+        raise UserError(f"cannot read {path}: {error.strerror}") from None
+
+
+def refuse_oversized(size: int, where: str) -> None:
+    if size > MAX_FILE_BYTES:
+        raise UserError(f"{where} holds {size:,} bytes, and the limit is {MAX_FILE_BYTES:,}: keep fewer rows")
 
 
 def upstream_blob_ids(task: BenchmarkTask) -> dict[str, str]:
@@ -85,6 +94,26 @@ def upstream_blob_ids(task: BenchmarkTask) -> dict[str, str]:
 def _local_file(path: Path) -> SourceFile:
     path = path.expanduser()
     return SourceFile(locations=(str(path),), blob_id=blob_id(read_local(path)))
+
+
+def _own_files(task: OwnTask) -> dict[str, SourceFile]:
+    if task.dataset is None:
+        paths = {"train": task.train, "test": task.test}
+        return {role: _local_file(Path(path)) for role, path in paths.items() if path}
+    folder = Path(task.dataset).expanduser()
+    if not folder.is_dir():
+        if not re.fullmatch(r"\w[\w.-]*(/[\w.-]+)?(@\S+)?", task.dataset):
+            raise UserError(f"dataset {task.dataset!r} is neither a folder nor a Hub id such as stanfordnlp/imdb")
+        return {}
+    files = {}
+    for path in sorted(folder.rglob("*")):
+        inside = path.relative_to(folder)
+        if path.is_file() and not any(part.startswith(".") for part in inside.parts):
+            # `datasets` assigns a file to the split that its path names.
+            words = re.split(r"[\W_]", str(inside))
+            role = "test" if task.test in words and task.train.partition("[")[0] not in words else "train"
+            files[f"{role}/{inside}"] = _local_file(path)
+    return files
 
 
 def _benchmark_files(task: BenchmarkTask, data_source: str | None) -> dict[str, SourceFile]:

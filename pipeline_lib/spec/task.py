@@ -29,6 +29,7 @@ class Task(Schema):
     """The field holding a word that noise must leave, however it is inflected, in the other fields."""
     held_out_by: str | None = None
     """A field that several rows share. Rows that share it with a drawn row do not count as held out."""
+    in_benchmark: bool = False
 
     def prompt(self, text: str) -> str:
         return self.header + text + ANSWER_CUE
@@ -42,7 +43,11 @@ class Task(Schema):
         )
 
 
-def prompt_header(family: str, dataset: str, instruction: str | None, labels: Sequence[str]) -> str:
+def prompt_header(family: str, dataset: str, instruction: str | None, options: Sequence[str]) -> str:
     """The benchmark's form, which all tasks follow. Without an instruction there are no options either."""
-    title = f"Task:{family}\nDataset:{dataset}\n"
-    return f"{title}{instruction.strip()}\nOption: {', '.join(labels)} \n" if instruction else title
+    lines = [f"Task:{family}", f"Dataset:{dataset}"]
+    if instruction:
+        lines.append(instruction.strip())
+    if instruction and options:
+        lines.append(f"Option: {', '.join(options)} ")
+    return "\n".join(lines) + "\n"

@@ -1,0 +1,55 @@
+"""What would make a task's score meaningless, found before any training and without a model."""
+
+import logging
+from collections.abc import Callable
+
+from pipeline_lib.data.answers import normalise
+from pipeline_lib.data.examples import Example, ExampleSet
+from pipeline_lib.errors import UserError, unknown
+from pipeline_lib.spec.task import Task
+
+_log = logging.getLogger(__name__)
+
+
+def check_splits(train: ExampleSet, test: ExampleSet, place: Callable[[Example], str] | None = None) -> None:
+    """`place` says where a test row is, for a caller that knows the file."""
+    task = train.task
+    place = place or (lambda example: f"task {task.name!r}, test row {example.row + 1}")
+    _check_labels(task)
+    known = set(task.labels)
+    if strays := [example for example in test.examples if example.label not in known]:
+        raise UserError(
+            f"{place(strays[0])}: {unknown('label', strays[0].label, task.labels)}. Test rows with a label that "
+            f"no training row has: {len(strays)}. Correct them, or add training rows"
+        )
+    if seen := seen_in_training(train, test):
+        problem = (
+            f"{place(seen[0])}: {seen[0].text[:60]!r} also occurs in training. "
+            f"Such test rows: {len(seen)} of {len(test.examples)}"
+        )
+        if task.in_benchmark and not (train.origin.substitute or test.origin.substitute):
+            _log.warning("%s. They are kept, as in published results", problem)
+        else:
+            raise UserError(f"{problem}. Remove them" + ("" if task.in_benchmark else ", or set drop_overlap: true"))
+
+
+def seen_in_training(train: ExampleSet, test: ExampleSet) -> list[Example]:
+    texts = {text_key(example.text) for example in train.examples}
+    return [example for example in test.examples if text_key(example.text) in texts]
+
+
+def text_key(text: str) -> str:
+    """Texts that differ only in case and spacing are the same text."""
+    return " ".join(text.casefold().split())
+
+
+def _check_labels(task: Task) -> None:
+    rule = "answers are compared without case and punctuation. Give other names under label_names"
+    labels: dict[str, str] = {}
+    for label in task.labels:
+        if not (answer := normalise(label)):
+            raise UserError(f"task {task.name!r}: the label {label!r} would equal an empty answer, since {rule}")
+        if (other := labels.setdefault(answer, label)) != label:
+            raise UserError(
+                f"task {task.name!r}: the labels {other!r} and {label!r} cannot be told apart, since {rule}"
+            )

@@ -1,0 +1,66 @@
+"""Gives each value of a user's label column its one spelling."""
+
+import re
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from functools import lru_cache
+
+from pipeline_lib.data.tables import Row
+from pipeline_lib.data.user_texts import clean
+from pipeline_lib.errors import UserError, unknown
+
+MAX_LABELS = 1000
+MAX_LABEL_CHARACTERS = 200
+
+
+class Labels:
+    """Decided by the training rows alone, whose last cell is the label."""
+
+    def __init__(self, rows: Sequence[Row], where: str, names: Mapping[str, str]) -> None:
+        self._listed = list(names)
+        # A column may hold the names themselves; a value of the same spelling comes first.
+        self._names = {_key(name): _tidy(name) for name in names.values()}
+        self._names |= {_key(value): _tidy(name) for value, name in names.items()}
+        counts: Counter[str] = Counter()
+        keys: set[str] = set()
+        for row in rows:
+            counts[label := self.of(row, where)] += 1
+            keys.add(_key(label))
+            if len(keys) > MAX_LABELS:
+                raise UserError(
+                    f"{where}, row {row.number}: over {MAX_LABELS:,} labels. Does label name the right column?"
+                )
+        if names:
+            self.all = tuple(name for name in dict.fromkeys(map(_tidy, names.values())) if name in counts)
+        else:
+            for spelling in sorted(counts, key=lambda spelling: (-counts[spelling], spelling.swapcase())):
+                self._names.setdefault(_key(spelling), spelling)
+            self.all = tuple(self._names[key] for key in sorted(self._names))
+        if len(self.all) < 2:
+            raise UserError(f"{where}: a task needs at least two labels, and every row has {self.all[0]!r}")
+
+    def of(self, row: Row, where: str) -> str:
+        value = row.cells[-1]
+        if label := self._names.get(_key(value)):
+            return label
+        place, label = f"{where}, row {row.number}", _tidy(value)
+        if not label:
+            raise UserError(f"{place}: the label is empty. Fill it in or delete the row")
+        if len(label) > MAX_LABEL_CHARACTERS:
+            raise UserError(
+                f"{place}: the label has over {MAX_LABEL_CHARACTERS} characters. Does label name the right column?"
+            )
+        if self._listed:
+            raise UserError(f"{place}: {unknown('label', label, self._listed)}")
+        return label
+
+
+@lru_cache(4 * MAX_LABELS)
+def _tidy(value: str) -> str:
+    return " ".join(clean(value).split())
+
+
+@lru_cache(4 * MAX_LABELS)
+def _key(value: str) -> str:
+    """Spellings that differ in case or spacing are one label, as are 1 and the 1.0 that pandas makes of it."""
+    return re.sub(r"^(-?\d+)\.0+$", r"\1", _tidy(value).casefold())

@@ -1,0 +1,112 @@
+"""Reads a split of a user's own task."""
+
+from collections import defaultdict
+from dataclasses import replace
+from random import Random
+from typing import NamedTuple
+
+from pipeline_lib.data.checks import check_splits, seen_in_training, text_key
+from pipeline_lib.data.download import read_verified
+from pipeline_lib.data.examples import Example, ExampleSet
+from pipeline_lib.data.hub import read_dataset
+from pipeline_lib.data.labels import Labels
+from pipeline_lib.data.tables import Row, read_table
+from pipeline_lib.data.user_texts import format_row
+from pipeline_lib.errors import UserError
+from pipeline_lib.spec.identity import digest, stream_seed
+from pipeline_lib.spec.own_task import OwnTask
+from pipeline_lib.spec.records import Origin
+from pipeline_lib.spec.shipped_tasks import shipped_names
+from pipeline_lib.spec.sources import Source
+from pipeline_lib.spec.task import Task, TextField, prompt_header
+
+
+class _Table(NamedTuple):
+    where: str
+    rows: list[Row]
+    content_id: str
+    label_names: dict[str, str]
+
+
+def read_own(source: Source, settings: OwnTask, part: str) -> ExampleSet:
+    table = _read(source, settings, "train", settings.train)
+    labels = Labels(table.rows, table.where, _label_names(settings, table))
+    task = _task(source.name, settings, labels.all)
+    train = _examples(task, labels, table)
+    if settings.test is None:
+        return _hold_out(train, settings.held_out, table.where)[part]
+    if part == "train":
+        return train
+    table = _read(source, settings, "test", settings.test)
+    test = _examples(task, labels, table)
+    if settings.drop_overlap:
+        test = _without_overlap(train, test, table.where)
+    check_splits(train, test, place=lambda example: f"{table.where}, row {table.rows[example.row].number}")
+    return test
+
+
+def _read(source: Source, settings: OwnTask, part: str, name: str) -> _Table:
+    columns = [*settings.text, settings.label]
+    if settings.dataset:
+        for role, file in source.files.items():
+            if role.startswith(part):
+                read_verified(file)
+        where = f"dataset {settings.dataset}, split {name}"
+        rows, names = read_dataset(settings.dataset, settings.subset, name, where, columns)
+        table = _Table(where, rows, digest(rows), names)
+    else:
+        file = source.files[part]
+        table = _Table(name, read_table(read_verified(file), name, columns), str(file.blob_id), {})
+    if not table.rows:
+        raise UserError(f"{table.where} has no rows")
+    return table
+
+
+def _label_names(settings: OwnTask, table: _Table) -> dict[str, str]:
+    """The user's names may rename a dataset's labels by number or by the dataset's own names."""
+    renamed = {value: settings.label_names.get(name) for value, name in table.label_names.items()}
+    return {value: name for value, name in renamed.items() if name} | settings.label_names or table.label_names
+
+
+def _task(name: str, settings: OwnTask, labels: tuple[str, ...]) -> Task:
+    if len(settings.text) == 1:
+        fields = [TextField(name=settings.text[0], before="Text: ")]
+    else:
+        fields = [TextField(name=column, before=f"{column}: ", after="\n", optional=True) for column in settings.text]
+    header = prompt_header("Classification", name, settings.instruction, labels if settings.list_labels else ())
+    return Task(name=name, header=header, labels=labels, fields=tuple(fields))
+
+
+def _examples(task: Task, labels: Labels, table: _Table) -> ExampleSet:
+    examples = [
+        Example(index, format_row(task, row, table.where), labels.of(row, table.where))
+        for index, row in enumerate(table.rows)
+    ]
+    # Scores under a shipped task's name must not pass for that task's.
+    return ExampleSet(task, Origin(content_id=table.content_id, substitute=task.name in shipped_names()), examples)
+
+
+def _hold_out(rows: ExampleSet, share: float, where: str) -> dict[str, ExampleSet]:
+    """One split for all seeds, stratified by label. Rows with the same text stay on the same side."""
+    keys = [text_key(example.text) for example in rows.examples]
+    by_label = defaultdict(list)
+    for key, label in dict(zip(keys, (example.label for example in rows.examples), strict=True)).items():
+        by_label[label].append(key)
+    random = Random(stream_seed(0, rows.task.name, "held out"))
+    held_out: set[str] = set()
+    for texts in by_label.values():
+        held_out.update(random.sample(texts, min(max(1, round(share * len(texts))), len(texts) - 1)))
+    if not held_out:
+        raise UserError(f"{where}: no label has two different texts, so none can be held out. Add rows or a test file")
+    parts: dict[str, list[Example]] = {"train": [], "test": []}
+    for key, example in zip(keys, rows.examples, strict=True):
+        parts["test" if key in held_out else "train"].append(example)
+    return {part: replace(rows, examples=examples) for part, examples in parts.items()}
+
+
+def _without_overlap(train: ExampleSet, test: ExampleSet, where: str) -> ExampleSet:
+    seen = {example.row for example in seen_in_training(train, test)}
+    if len(seen) == len(test.examples):
+        raise UserError(f"{where}: every row also occurs in training. Remove the key test to have rows held out")
+    examples = [example for example in test.examples if example.row not in seen]
+    return ExampleSet(test.task, test.origin.model_copy(update={"dropped_rows": len(seen)}), examples)

@@ -1,0 +1,73 @@
+"""Reads YAML as people write it. Values stay text until the settings model says what they are.
+
+Left to itself, YAML reads `007` as 7, `no` as false and `1.10` as 1.1, and keeps only the last of two equal keys.
+"""
+
+import re
+from itertools import count
+from pathlib import Path
+
+import yaml
+
+from pipeline_lib.errors import UserError
+
+MAX_BYTES = 2**18
+MAX_VALUES = 200_000
+# The keys of these sections are the user's own names, and keep their case.
+_NAMED_BY_USER = {"orders", "tasks", "label_names"}
+_NULL, _MERGE = "tag:yaml.org,2002:null", "tag:yaml.org,2002:merge"
+
+
+def read_yaml(path: Path) -> object:
+    try:
+        with path.open("rb") as stream:
+            content = stream.read(MAX_BYTES + 1)
+        if len(content) > MAX_BYTES:
+            raise UserError(f"{path} is larger than {MAX_BYTES // 1024} KiB, the limit for an experiment's file")
+        root = yaml.compose(content, yaml.SafeLoader)
+        return root and _Converter(path).convert(root)
+    except OSError as error:
+        raise UserError(f"cannot read {path}: {error.strerror}") from None
+    except yaml.reader.ReaderError as error:
+        raise UserError(f"{path}: {error.reason} at position {error.position}. Save it as UTF-8 text") from None
+    except yaml.YAMLError as error:
+        raise UserError(f"{path} is not valid YAML: {error}".replace('in "<byte string>",', "at")) from None
+    except RecursionError:
+        raise UserError(f"{path} is nested too deeply, or an alias contains itself") from None
+
+
+class _Converter:
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self.converted = count(1)
+
+    def convert(self, node: yaml.Node, keys_are_names: bool = False) -> object:
+        if next(self.converted) > MAX_VALUES:
+            raise UserError(f"{self.path} has over {MAX_VALUES:,} values once its aliases are written out")
+        if isinstance(node, yaml.MappingNode):
+            return self._mapping(node, keys_are_names)
+        if isinstance(node, yaml.SequenceNode):
+            return [self.convert(item, keys_are_names) for item in node.value]
+        return None if node.tag == _NULL else node.value.strip()
+
+    def _mapping(self, node: yaml.MappingNode, keys_are_names: bool) -> dict[str, object]:
+        merged: dict[str, object] = {}
+        own: dict[str, object] = {}
+        for key_node, value_node in node.value:
+            where = f"{self.path}, line {key_node.start_mark.line + 1}"
+            if not isinstance(key_node, yaml.ScalarNode):
+                raise UserError(f"{where}: a key must be plain text")
+            if key_node.tag == _MERGE:
+                value = self.convert(value_node, keys_are_names)
+                for block in value if isinstance(value, list) else [value]:
+                    if not isinstance(block, dict):
+                        raise UserError(f"{where}: << takes a mapping or a list of mappings")
+                    merged = block | merged
+                continue
+            key = key_node.value.strip()
+            if not keys_are_names:
+                key = re.sub(r"[\s-]+", "_", key.lower())
+            if key in own:
+                raise UserError(f"{where}: the key {key!r} is given twice. Keep one")
+            own[key] = self.convert(value_node, not keys_are_names and key in _NAMED_BY_USER)
+        return merged | own
