@@ -59,7 +59,8 @@ def answer_rows(
         raise UserError(f"{method.title} must be told the task, and it has learnt only these: {learnt}")
     else:
         chosen = [task_id] * len(rows)
-    states, texts = method.prediction_states(), {}
+    states = method.prediction_states()
+    texts: dict[int, str] = {}
     for choice in sorted(set(chosen)):
         members = [index for index, task in enumerate(chosen) if task == choice]
         written = generate(

@@ -58,4 +58,5 @@ def read_state(folder: Path, device: torch.device) -> dict[str, torch.Tensor]:
         raise UserError(
             f"{file} is missing or is not the file that was saved. Delete {folder.parent} and run again to retrain it"
         )
-    return {name: tensor.to(device) for name, tensor in load(weights).items()}
+    # Sorted, because the loader's order differs between processes, and the order of sums would follow it.
+    return {name: tensor.to(device) for name, tensor in sorted(load(weights).items())}

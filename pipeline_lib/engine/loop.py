@@ -12,7 +12,7 @@ from pipeline_lib.engine.batches import batches
 from pipeline_lib.engine.devices import Devices
 from pipeline_lib.engine.updates import make_update
 from pipeline_lib.errors import UserError
-from pipeline_lib.methods.base import Item, Method, State, Term
+from pipeline_lib.methods.base import Item, Method, Penalty, State, Term
 from pipeline_lib.modeling.kernels import upload
 from pipeline_lib.spec.settings import Training
 
@@ -46,18 +46,16 @@ def fit(
         values, gradient_source = _accumulate(method, method.training_state(step), terms, train.dropout, devices)
         # Ranks' gradients are averaged. Each rank has all of a penalty, but only its share of the terms.
         loss = devices.ranks * gradient_source + sum(penalty.weight * penalty.value for penalty in penalties.values())
-        # Every weight takes part in every update, or the ranks would disagree on what to exchange.
-        loss = loss + 0 * sum(weight.flatten()[0] for weight in weights.values())
         with torch.no_grad():
             gauges = method.gauges()
         norm = update(loss)
 
         values |= {name: penalty.value.item() for name, penalty in penalties.items()}
-        parts = {name: part.weight for name, part in [*terms.items(), *penalties.items()]}
+        parts: dict[str, Term | Penalty] = {**terms, **penalties}
         tokens = sum(len(row.source) + len(row.target) for term in terms.values() for row in term.rows)
         entry = {
             "step": step + 1,
-            "loss": sum(weight * values[name] for name, weight in parts.items()),
+            "loss": sum(part.weight * values[name] for name, part in parts.items()),
             **{f"loss_{name}": value for name, value in values.items()},
             **{name: gauge.item() for name, gauge in gauges.items()},
             "grad_norm": norm,

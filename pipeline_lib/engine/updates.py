@@ -18,10 +18,10 @@ def make_update(optimiser: torch.optim.Optimizer, max_norm: float, devices: Devi
         return _with_deepspeed(optimiser, weights, max_norm, devices, zero_stage)
 
     def update(loss: Tensor) -> float:
-        loss.backward()
+        for weight, gradient in zip(weights, _gradients(loss, weights), strict=True):
+            weight.grad = gradient.contiguous()
         norm = nn.utils.clip_grad_norm_(weights, max_norm or torch.inf)
         optimiser.step()
-        optimiser.zero_grad()
         return float(norm)
 
     return update
@@ -45,7 +45,7 @@ def _with_deepspeed(
     engine, *_ = deepspeed.initialize(model=_Weights(weights), optimizer=optimiser, config=config)
 
     def update(loss: Tensor) -> float:
-        engine.backward(engine(loss))
+        engine.backward(engine(_gradients(loss, weights)))
         norm = None if zero_stage else nn.utils.get_total_norm([weight.grad for weight in weights])  # type: ignore[misc]
         engine.step()
         return float(engine.get_global_grad_norm() if norm is None else norm)
@@ -53,9 +53,23 @@ def _with_deepspeed(
     return update
 
 
-class _Weights(nn.ParameterList):
-    def __call__(self, loss: Tensor) -> Tensor:
-        return nn.Module.__call__(self, loss)
+def _gradients(loss: Tensor, weights: list[Tensor]) -> tuple[Tensor, ...]:
+    if not loss.requires_grad:  # a rank with no rows, and a method with no penalty
+        return tuple(torch.zeros_like(weight) for weight in weights)
+    return torch.autograd.grad(loss, weights, materialize_grads=True)
 
-    def forward(self, loss: Tensor) -> Tensor:
-        return loss
+
+class _Weights(nn.Module):
+    """Hands DeepSpeed finished gradients through one and the same graph on every rank.
+
+    ZeRO 2 exchanges gradients in the order in which they arrive, and mixes them up if the ranks' graphs differ.
+    """
+
+    def __init__(self, weights: list[Tensor]) -> None:
+        super().__init__()
+        self.weights = nn.ParameterList(weights)
+
+    def forward(self, gradients: tuple[Tensor, ...]) -> Tensor:
+        return torch.stack(
+            [(weight * gradient).sum() for weight, gradient in zip(self.weights, gradients, strict=True)]
+        ).sum()

@@ -40,7 +40,7 @@ class Reading(ABC):
 
     @abstractmethod
     def keep(self, rows: Tensor) -> None:
-        """Drop all other rows."""
+        """Drop all other rows from the next `advance` on."""
 
 
 class Backbone(ABC):

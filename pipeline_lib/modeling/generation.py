@@ -28,7 +28,7 @@ def sampling(generator: torch.Generator, *, top_k: int, repetition_penalty: floa
     penalise = RepetitionPenaltyLogitsProcessor(float(repetition_penalty))
 
     def choose(written: Tensor, logits: Tensor) -> Tensor:
-        best = penalise(written, logits.float()).topk(min(top_k, logits.shape[1]))  # type: ignore[arg-type]
+        best = penalise(written, logits.float()).topk(min(top_k, logits.shape[1]))
         race = torch.empty(best.values.shape).exponential_(generator=generator).to(logits.device, non_blocking=True)
         return best.indices.gather(1, (best.values - race.log()).argmax(-1, keepdim=True))[:, 0]
 

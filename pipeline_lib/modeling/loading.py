@@ -16,7 +16,8 @@ def load_pretrained(folder: Path, device: torch.device, dtype: torch.dtype) -> A
     import transformers
 
     transformers.logging.disable_progress_bar()
-    loader = transformers.AutoModelForSeq2SeqLM if model_family(folder) == "t5" else transformers.AutoModelForCausalLM
+    is_t5 = model_family(folder) == "t5"
+    loader: Any = transformers.AutoModelForSeq2SeqLM if is_t5 else transformers.AutoModelForCausalLM
     model, report = loader.from_pretrained(folder, dtype=dtype, output_loading_info=True)
     if missing := report["missing_keys"]:
         raise UserError(f"the model in {folder} lacks {len(missing)} weights, such as {min(missing)}")

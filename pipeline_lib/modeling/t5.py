@@ -130,6 +130,10 @@ class _Padding:
 
 
 class _Reading(Reading):
+    memory: Tensor
+    memory_mask: Tensor
+    memory_low_rank: dict[int, Tensor]
+
     def __init__(self, layers: _Layers, rows: Sequence[Row]) -> None:
         self.layers, self.adapters, self.backbone = layers, layers.adapters, layers.backbone
         config, device = layers.model.config, self.backbone.device

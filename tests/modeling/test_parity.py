@@ -1,0 +1,200 @@
+"""The packed path against stock transformers and peft."""
+
+from dataclasses import replace
+
+import numpy as np
+import peft
+import pytest
+import torch
+from torch.nn.utils.rnn import pad_sequence
+
+from pipeline_lib.modeling.adaptation import PROJECTIONS, Adaptation, Lora
+from pipeline_lib.modeling.generation import generate
+from pipeline_lib.modeling.loading import load_pretrained
+from tests.lessons import load, toy_rows
+
+RANK, SCALE = 4, 2.0
+
+
+def random_lora(backbone, rank=RANK, size=0.1):
+    torch.manual_seed(1)
+
+    def matrix(*shape):
+        return (torch.randn(len(backbone.sites), *shape) * size).to(backbone.device).requires_grad_()
+
+    return {name: Lora(matrix(rank, backbone.width), matrix(backbone.output_size(name), rank)) for name in PROJECTIONS}
+
+
+def stock_with(folder, backbone, lora):
+    targets = [path for site in backbone.sites for path in site.projections.values()]
+    model = load_pretrained(folder, backbone.device, backbone.embedding.dtype)
+    peft.inject_adapter_in_model(peft.LoraConfig(r=RANK, lora_alpha=RANK * SCALE, target_modules=targets), model)
+    for index, site in enumerate(backbone.sites):
+        for name, path in site.projections.items():
+            model.get_submodule(path).lora_A.default.weight.data = lora[name].A[index].detach().clone()
+            model.get_submodule(path).lora_B.default.weight.data = lora[name].B[index].detach().clone()
+    return model.eval()
+
+
+def stock_loss_and_logits(model, rows):
+    def padded(sequences, value):
+        return pad_sequence([torch.tensor(ids) for ids in sequences], True, value).to(model.device)
+
+    if model.config.is_encoder_decoder:
+        inputs, labels = [row.source for row in rows], padded([row.target for row in rows], -100)
+        supervised = labels != -100
+    else:
+        inputs = [np.append(row.source, row.target) for row in rows]
+        labels = padded([np.append(np.full(len(row.source), -100), row.target) for row in rows], -100)
+        supervised = (labels != -100).roll(-1, 1)
+    mask = padded([np.ones_like(ids) for ids in inputs], 0)
+    output = model(input_ids=padded(inputs, 1), attention_mask=mask, labels=labels)
+    return output.loss, output.logits[supervised]
+
+
+def mixed_rows(codec, **options):
+    """Two headers, and lengths on both sides of a GPU's bucket boundary."""
+    rows = toy_rows(codec, 5, **options) + toy_rows(codec, 3, name="amazon", **options)
+    return [*rows, replace(rows[0], source=np.append(rows[0].source[:-1], np.tile(rows[1].source, 3)[1:]))]
+
+
+def test_logits_loss_and_lora_gradients_match_stock(architecture, devices):
+    backbone, codec = load(architecture, devices)
+    lora, rows = random_lora(backbone), mixed_rows(codec)
+    stock = stock_with(architecture, backbone, lora)
+    stock_loss, stock_logits = stock_loss_and_logits(stock, rows)
+    stock_loss.backward()
+
+    logits = backbone.read(rows, Adaptation(lora, SCALE)).logits
+    targets = torch.tensor(np.concatenate([row.target for row in rows]), device=devices.device)
+    loss = torch.nn.functional.cross_entropy(logits, targets)
+    loss.backward()
+
+    torch.testing.assert_close(logits, stock_logits, atol=2e-4, rtol=1e-4)
+    torch.testing.assert_close(loss, stock_loss, atol=1e-5, rtol=1e-5)
+    for index, site in enumerate(backbone.sites):
+        for name, path in site.projections.items():
+            layer = stock.get_submodule(path)
+            torch.testing.assert_close(lora[name].A.grad[index], layer.lora_A.default.weight.grad, atol=1e-4, rtol=1e-3)
+            torch.testing.assert_close(lora[name].B.grad[index], layer.lora_B.default.weight.grad, atol=1e-4, rtol=1e-3)
+
+
+def test_greedy_answers_match_stock_as_rows_finish_at_different_times(architecture, devices):
+    backbone, codec = load(architecture, devices, micro_batch_tokens=500)
+    lora, rows = random_lora(backbone, size=0.3), mixed_rows(codec, labelled=False)
+    stock = stock_with(architecture, backbone, lora)
+    backbone.end_tokens = ends = list(range(1, len(backbone.embedding), 12))
+    expected = []
+    for row in rows:
+        ids = torch.tensor(row.source, device=devices.device)[None]
+        output = stock.generate(ids, attention_mask=torch.ones_like(ids), max_new_tokens=20, eos_token_id=ends)[0]
+        written = output[1 if backbone.family == "t5" else len(row.source) :].tolist()
+        expected.append([token for token in written if token not in ends])
+
+    answers = generate(backbone, rows, lambda part: [Adaptation(lora, SCALE)], end_token=1, max_tokens=20)
+
+    assert answers == expected
+    assert len({len(answer) for answer in answers}) > 1
+
+
+def test_bf16_is_as_close_to_fp32_as_stock_bf16(architecture, devices):
+    exact, codec = load(architecture, devices)
+    backbone, _ = load(architecture, replace(devices, precision="bf16"))
+    lora, rows = random_lora(backbone), mixed_rows(codec)
+    with torch.no_grad():
+        truth = exact.read(rows, Adaptation(lora, SCALE)).logits
+        ours = backbone.read(rows, Adaptation(lora, SCALE)).logits
+        _, stock = stock_loss_and_logits(stock_with(architecture, backbone, lora), rows)
+    assert (ours - truth).abs().mean() < 1.5 * (stock - truth).abs().mean()
+
+
+def test_an_update_too_small_for_bf16_weights_still_acts(tiny_llama, devices):
+    backbone, codec = load(tiny_llama, replace(devices, precision="bf16"))
+    rows, lora = toy_rows(codec), random_lora(backbone)
+    weights = [backbone.model.get_submodule(path).weight for s in backbone.sites for path in s.projections.values()]
+    for weight in weights:
+        weight.copy_(weight.sign() * weight.abs().clamp(min=0.125))
+    scale = 2**-12 / max((block.B @ block.A).abs().max().item() for block in lora.values())
+    assert all(torch.equal(weight + 2**-12, weight) for weight in weights)
+    with torch.no_grad():
+        assert not torch.equal(
+            backbone.read(rows, Adaptation(lora, scale)).logits, backbone.read(rows, Adaptation()).logits
+        )
+
+
+def full_adaptation(backbone, rows):
+    def soft(*shape):
+        return torch.randn(*shape).to(backbone.device)
+
+    return Adaptation(
+        random_lora(backbone, rank=6),
+        gates=soft(len(rows), 3),
+        prompt_before=soft(3, backbone.width),
+        prompt_after=soft(2, backbone.width),
+        prefix=soft(*backbone.prefix_shape(5)),
+    )
+
+
+@pytest.mark.parametrize("gated", [True, False])
+@torch.no_grad()
+def test_a_row_reads_the_same_alone_in_a_batch_and_token_by_token(tiny_model, devices, gated):
+    backbone, codec = load(tiny_model, devices)
+    rows = [replace(row, target=np.arange(10, 22)) for row in mixed_rows(codec)]
+    adaptation = full_adaptation(backbone, rows)
+    adaptation = adaptation if gated else replace(adaptation, gates=None)
+    together = backbone.read(rows, adaptation).logits.unflatten(0, (len(rows), -1))
+
+    for index, row in enumerate(rows):
+        own = replace(adaptation, gates=adaptation.gates[index : index + 1]) if gated else adaptation
+        torch.testing.assert_close(backbone.read([row], own).logits, together[index], atol=2e-4, rtol=1e-4)
+
+    reading = backbone.read([replace(row, target=row.target[:0]) for row in rows], adaptation)
+    for position, token in enumerate(rows[0].target):
+        torch.testing.assert_close(reading.logits, together[:, position], atol=2e-4, rtol=1e-4)
+        if position == 3:
+            kept = torch.tensor([1, 4, 8], device=devices.device)
+            reading.keep(kept)
+            together = together[kept]
+        reading.advance(torch.full((len(together),), token, device=devices.device))
+
+
+@torch.no_grad()
+def test_soft_prompts_made_of_embeddings_equal_those_tokens(tiny_model, devices):
+    backbone, codec = load(tiny_model, devices)
+    rows, before, after = toy_rows(codec), [20, 21, 22], [30, 31]
+    start = int(backbone.family == "llama")
+    spelled = [replace(r, source=np.concatenate([r.source[:start], before, r.source[start:], after])) for r in rows]
+    soft = Adaptation(prompt_before=backbone.embedding[before], prompt_after=backbone.embedding[after])
+    torch.testing.assert_close(
+        backbone.read(rows, soft).logits, backbone.read(spelled, Adaptation()).logits, atol=1e-4, rtol=1e-4
+    )
+
+
+@torch.no_grad()
+def test_a_decoders_prefix_equals_a_filled_cache(tiny_llama, devices):
+    backbone, codec = load(tiny_llama, devices)
+    [row] = toy_rows(codec, 1)
+    cache = backbone.model(torch.tensor(row.source[None, :5], device=devices.device)).past_key_values
+    prefix = torch.stack([torch.cat([layer.keys, layer.values]).transpose(1, 2) for layer in cache.layers])
+    rest = backbone.read([replace(row, source=row.source[5:])], Adaptation(prefix=prefix)).logits
+    torch.testing.assert_close(rest, backbone.read([row], Adaptation()).logits, atol=1e-4, rtol=1e-4)
+
+
+def test_gradient_checkpointing_changes_no_gradient_even_with_dropout(tiny_model, devices):
+    gradients = []
+    for checkpointing in (False, True):
+        backbone, codec = load(tiny_model, devices, gradient_checkpointing=checkpointing)
+        lora = random_lora(backbone)
+        reading = backbone.read(toy_rows(codec), Adaptation(lora, lora_dropout=0.1), with_dropout=True)
+        reading.logits.square().mean().backward()
+        gradients.append(lora["v"].A.grad)
+    torch.testing.assert_close(*gradients)
+
+
+@torch.no_grad()
+def test_hidden_states_match_stock(architecture, devices):
+    backbone, codec = load(architecture, devices)
+    rows = toy_rows(codec, 3)
+    stack = backbone.model.encoder if backbone.family == "t5" else backbone.model.model
+    stock = [stack(torch.tensor(row.source[None], device=devices.device)).last_hidden_state[0] for row in rows]
+    torch.testing.assert_close(backbone.hidden_states(rows), torch.cat(stock), atol=1e-4, rtol=1e-4)
