@@ -1,0 +1,94 @@
+"""A stage or a PEFT adapter, loaded on this machine and ready to answer."""
+
+import sys
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from pipeline_lib.commands.base_model import base_model_folder, repository
+from pipeline_lib.commands.selection import MAX_ANSWER_TOKENS, SavedStage
+from pipeline_lib.data.answers import normalise
+from pipeline_lib.data.codec import Codec
+from pipeline_lib.data.model_files import obtain_model
+from pipeline_lib.engine.answering import Answer, answer_texts
+from pipeline_lib.engine.assembly import assemble
+from pipeline_lib.engine.devices import Devices, open_devices
+from pipeline_lib.engine.progress import Progress
+from pipeline_lib.errors import UserError, unknown
+from pipeline_lib.methods.base import Method
+from pipeline_lib.spec.models import resolve_model
+from pipeline_lib.spec.settings import Compute, Device, Precision, Training
+from pipeline_lib.spec.task import Task
+
+
+@dataclass(frozen=True)
+class Predictor:
+    method: Method
+    devices: Devices
+    max_answer_tokens: int = MAX_ANSWER_TOKENS
+
+    @property
+    def tasks(self) -> dict[str, Task]:
+        """The tasks learnt, oldest first."""
+        return {task.name: task for task in self.method.tasks}
+
+    def predict(self, texts: Iterable[str | Sequence[str]], task: str | None = None) -> list[str]:
+        """Each text's label, or the model's own words where they are no label of the task.
+
+        A text is a string as it stands in the prompt, or a sequence with one value for each of the task's fields.
+        """
+        if isinstance(texts, str):
+            raise UserError("predict takes a list of texts, not one text")
+        chosen = choose_task(self.method.tasks, task)
+        whole = [text if isinstance(text, str) else chosen.text(text) for text in texts]
+        return as_labels(chosen, self.answer(chosen, whole))
+
+    def answer(self, task: Task, texts: Sequence[str], *, show_progress: bool = False) -> list[Answer]:
+        self.method.codec.check(task, self.max_answer_tokens)
+        progress = Progress(task.name, len(texts), enabled=show_progress)
+        return answer_texts(self.method, task, texts, self.max_answer_tokens, self.devices, progress.show)
+
+
+def choose_task(tasks: Sequence[Task], name: str | None) -> Task:
+    by_name = {task.name: task for task in tasks}
+    if name is None and len(tasks) > 1:
+        raise UserError(f"say which task the texts are for, since each has its own prompt: {', '.join(by_name)}")
+    if name is not None and name not in by_name:
+        raise UserError(unknown("task", name, by_name))
+    return by_name[name] if name else tasks[0]
+
+
+def as_labels(task: Task, answers: Iterable[Answer]) -> list[str]:
+    labels = {normalise(label): label for label in task.labels}
+    return [labels.get(normalise(answer.text), answer.text) for answer in answers]
+
+
+def open_stage(saved: SavedStage, device: Device, precision: Precision | None = None) -> Predictor:
+    # How work was laid out on the devices that trained it says nothing about this one.
+    stage = saved.record.stage.model_copy(update={"compute": Compute()})
+    folder = base_model_folder(saved)
+    devices = open_devices(device, precision or stage.train.precision)
+    method = assemble(stage, saved.record.tasks, folder, devices, saved.checkpoint)
+    return Predictor(method, devices, saved.max_answer_tokens)
+
+
+def open_adapter(
+    folder: Path, model: str | None, tasks: Sequence[Task], device: Device, max_source_tokens: int | None
+) -> Predictor:
+    from pipeline_lib.engine.peft_format import CONFIG_FILE, load_adapted, read_config
+
+    if not (folder / CONFIG_FILE).is_file():
+        raise UserError(f"{folder} is neither a PEFT adapter, with {CONFIG_FILE}, nor a finished stage")
+    config = read_config(folder)
+    named = config.base_model_name_or_path
+    if not (model or named):
+        raise UserError(f"{folder / CONFIG_FILE} names no base model: give --model")
+    base = resolve_model(model or str(named))
+    if named and repository(base) != named:
+        print(f"Note: {folder / CONFIG_FILE} names {named} as its base model, not {base.name}", file=sys.stderr)
+    model_folder = obtain_model(base, config.revision if base.name == named else None)
+    devices = open_devices(device, "fp32")
+    codec = Codec(model_folder, max_source_tokens or Training().max_source_tokens)
+    unchanged = Method(Method.Settings())
+    unchanged.attach(load_adapted(model_folder, folder, devices.device), codec, tasks, seed=0)
+    return Predictor(unchanged, devices)
