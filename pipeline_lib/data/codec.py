@@ -49,7 +49,10 @@ class Codec:
         self.max_source_tokens = max_source_tokens
         self._answer_follows = ANSWER_CUE if model_family(folder) == "llama" else ""
 
-    def rows(self, task: Task, texts: Sequence[str], labels: Sequence[str] | None = None) -> list[Row]:
+    def rows(
+        self, task: Task, texts: Sequence[str], labels: Sequence[str] | None = None, text_tokens: int | None = None
+    ) -> list[Row]:
+        """`text_tokens` shortens each row's own text further, as far as its markers allow."""
         targets = {label: self.target(label) for label in set(labels or ())}
         rows = []
         for start in range(0, len(texts), _ENCODED_AT_ONCE):
@@ -57,7 +60,7 @@ class Codec:
             encodings = self.tokenizer.encode_batch([task.prompt(text) for text in chunk])
             for index, (text, encoding) in enumerate(zip(chunk, encodings, strict=True), start):
                 target = targets[labels[index]] if labels else np.empty(0, np.int64)
-                rows.append(self._row(task, text, encoding, target))
+                rows.append(self._row(task, text, encoding, target, text_tokens))
         return rows
 
     def plain_row(self, source: str, target: str | None = None) -> Row:
@@ -95,7 +98,7 @@ class Codec:
         if len(self.tokenizer.encode(task.prompt(""))) + _LEAST_TEXT_TOKENS > self.max_source_tokens:
             raise self._no_room(task)
 
-    def _row(self, task: Task, text: str, encoding: Any, target: np.ndarray) -> Row:
+    def _row(self, task: Task, text: str, encoding: Any, target: np.ndarray, text_tokens: int | None) -> Row:
         ids, offsets = np.array(encoding.ids), encoding.offsets
         last = len(offsets) - (offsets[-1][1] == 0)  # an added end token has no place in the text
 
@@ -105,13 +108,14 @@ class Codec:
 
         text_start, text_end = tokens_of(0, len(text))
         excess = len(ids) - self.max_source_tokens
-        if excess <= 0:
+        unwanted = text_end - text_start - text_tokens if text_tokens else 0
+        if max(excess, unwanted) <= 0:
             return Row(ids, target, text_start, text_end)
         fields = [tokens_of(*span) for span in free_spans(task, text)]
         if sum(end - start for start, end in fields) <= excess:
             raise self._no_room(task)
-        kept = np.delete(ids, _tokens_to_cut(fields, excess))
-        return Row(kept, target, text_start, text_end - excess, shortened=True)
+        cut = _tokens_to_cut(fields, max(excess, unwanted))
+        return Row(np.delete(ids, cut), target, text_start, text_end - len(cut), shortened=True)
 
     def _no_room(self, task: Task) -> UserError:
         return UserError(

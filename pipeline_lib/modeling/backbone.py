@@ -15,7 +15,7 @@ from pipeline_lib.modeling.adaptation import Adaptation
 from pipeline_lib.modeling.adapters import Adapters
 from pipeline_lib.modeling.attention import Layout, PositionBias, packed_attention
 from pipeline_lib.modeling.cache import KeyValueCache
-from pipeline_lib.modeling.kernels import dropout
+from pipeline_lib.modeling.kernels import dropout, upload
 
 
 @dataclass(frozen=True)
@@ -68,6 +68,21 @@ class Backbone(ABC):
 
     @abstractmethod
     def default_token_budget(self, *, training: bool) -> int: ...
+
+    def mean_hidden_states(self, rows: Sequence[Row]) -> Tensor:
+        """(rows, width): `hidden_states`, averaged over each source."""
+        means = torch.empty(len(rows), self.width, device=self.device)
+        for batch in self.micro_batches(rows):
+            states = self.hidden_states([rows[index] for index in batch]).float()
+            lengths = upload(np.array([len(rows[index].source) for index in batch]), self.device)
+            means[batch] = torch.segment_reduce(states, "mean", lengths=lengths)
+        return means
+
+    def pooled_embeddings(self, rows: Sequence[Row], mode: str) -> Tensor:
+        """(rows, width): the "mean" or "max" of each source's token embeddings."""
+        tokens = upload(np.concatenate([row.source for row in rows]), self.device)
+        starts = upload(np.cumsum([0, *(len(row.source) for row in rows[:-1])]), self.device)
+        return torch.nn.functional.embedding_bag(tokens, self.embedding, starts, mode=mode).float()
 
     def output_size(self, projection: str) -> int:
         return self.model.get_submodule(self.sites[0].projections[projection]).out_features

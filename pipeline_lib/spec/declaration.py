@@ -21,6 +21,8 @@ class Declaration:
     stores_examples: ClassVar[bool] = False
     is_joint: ClassVar[bool] = False
     """Trains afresh on all tasks so far, and continues no checkpoint."""
+    isolates_tasks: ClassVar[bool] = False
+    """Each task is answered by weights that no later task trains."""
     prediction_settings: ClassVar[tuple[str, ...]] = ()
     """Settings that play no part in training, and so none in a stage's identity."""
 

@@ -1,0 +1,42 @@
+"""Has a method write texts like those of a task, to stand in for rows that it may not keep."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import TYPE_CHECKING
+
+from pipeline_lib.methods.base import Method
+
+if TYPE_CHECKING:
+    from pipeline_lib.data.codec import Codec, Row
+    from pipeline_lib.spec.task import Task
+
+_REPETITION_PENALTY = 2.5
+
+
+def trigger(codec: Codec, task: Task) -> Row:
+    """The input that asks for one of the task's texts."""
+    return codec.plain_row(f"Write an example of {task.name}:")
+
+
+def writing_row(codec: Codec, task: Task, *parts: Sequence[int]) -> Row:
+    """Teaches the model to answer the task's trigger with these tokens."""
+    import numpy as np
+
+    return replace(trigger(codec, task), target=np.concatenate(parts))
+
+
+def write_texts(method: Method, tasks: Sequence[Task], *, top_k: int, max_tokens: int) -> list[str]:
+    """One sampled text for each entry of `tasks`."""
+    from pipeline_lib.modeling.generation import generate, sampling
+
+    written = generate(
+        method.model,
+        [trigger(method.codec, task) for task in tasks],
+        lambda rows: [method.adapt(method.state, rows, len(method.tasks) - 1)],
+        end_token=method.codec.end_token,
+        max_tokens=max_tokens,
+        choose=sampling(method.generator("pseudo-samples"), top_k=top_k, repetition_penalty=_REPETITION_PENALTY),
+    )
+    return method.codec.decode(written)

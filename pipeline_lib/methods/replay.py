@@ -1,0 +1,48 @@
+"""Replay: a few real rows of each task are stored, and shuffled in among the rows of every later one."""
+
+from collections import defaultdict
+from typing import Any
+
+from pydantic import PositiveInt
+
+from pipeline_lib.methods.base import Item, Lesson, Modifier
+from pipeline_lib.methods.deferred import torch
+from pipeline_lib.spec.declaration import Declaration
+from pipeline_lib.spec.schema import Schema
+
+
+class Replay(Modifier):
+    name = "replay"
+    title = "Replay"
+    stores_examples = True
+
+    class Settings(Schema):
+        stored_per_class: PositiveInt = 2
+        """Rows kept for each class of each task."""
+
+    @classmethod
+    def refuses(cls, other: type[Declaration]) -> str | None:
+        if other.is_joint:
+            return f"{other.name} already trains on every earlier row, so {cls.name} has nothing to add"
+        if other.isolates_tasks:
+            return f"{other.name} answers earlier tasks with frozen weights, which {cls.name} cannot reach"
+        return super().refuses(other)
+
+    def training_items(self, lesson: Lesson) -> list[Item]:
+        from pipeline_lib.data.examples import Example
+
+        buffer = self.notes.get("buffer", {})
+        stored = [Item(task, Example(**row)) for task in self.tasks[:-1] for row in buffer[task.name]]
+        return [*super().training_items(lesson), *stored]
+
+    def end_task(self, lesson: Lesson) -> None:
+        super().end_task(lesson)
+        by_class: dict[str, list[dict[str, Any]]] = defaultdict(list)
+        for index in torch.randperm(len(lesson.items), generator=self.generator("buffer")).tolist():
+            example = lesson.items[index].example
+            by_class[example.label].append({"row": example.row, "text": example.text, "label": example.label})
+        buffer = self.notes.setdefault("buffer", {})
+        buffer[self.tasks[-1].name] = [
+            row for rows in by_class.values() for row in rows[: self.settings.stored_per_class]
+        ]
+        self.counts["stored_rows"] = sum(map(len, buffer.values()))

@@ -1,0 +1,40 @@
+"""SAPT's generator: a LoRA block of its own on the bare model, which learns to write one task's inputs."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+from pipeline_lib.methods.base import Item, Lesson, Method, Term
+from pipeline_lib.methods.lora import LoraMethod
+from pipeline_lib.methods.pseudo import write_texts, writing_row
+
+_TOP_K = 20
+
+
+class Generator(LoraMethod):
+    """It has no name, so configs cannot list it."""
+
+    title = "SAPT's generator"
+
+    def terms(self, batch: Sequence[Item], step: int) -> dict[str, Term]:
+        task, ending = self.tasks[-1], [self.codec.end_token]
+        return {"ce": Term([writing_row(self.codec, task, row.text, ending) for row in self.encode(batch)])}
+
+
+def pseudo_inputs(host: Method, lesson: Lesson, count: int, steps: int, learning_rate: float) -> list[str]:
+    """Up to `count` texts for the host's current task. Every order and every modifier shares them."""
+    task = host.tasks[-1]
+    items = [Item(task, replace(item.example, noisy=())) for item in lesson.items]
+    settings = Generator.Settings(learning_rate=learning_rate)
+
+    def compute() -> list[str]:
+        generator = Generator(settings)
+        generator.attach(host.model, host.codec, [task], host.seed)  # as a first task, whatever its position
+        generator.train_block(generator.fresh_block())
+        lesson.fit(generator, items, steps)
+        longest = max(len(row.text) for row in generator.encode(items))
+        return [text for text in write_texts(generator, [task] * count, top_k=_TOP_K, max_tokens=longest + 1) if text]
+
+    determined_by = [task.model_dump(), [item.example.text for item in items], settings.model_dump(), count, steps]
+    return lesson.once(f"sapt-{task.name}", determined_by, compute)
