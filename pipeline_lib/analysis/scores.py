@@ -48,6 +48,8 @@ COLUMNS = {
     "grids": "str",
 }
 _KEY = ["model", "method", "samples", "order", "seed", "stage", "task", "cue"]
+# In files that may be read as one, the first columns of each pair determine the second.
+_DETERMINED = [(["order", "position"], ["task", "stages"]), (_KEY, ["accuracy", "rows", "settings_id"])]
 
 
 def collect_scores(results: list[Result]) -> pd.DataFrame:
@@ -59,10 +61,11 @@ def collect_scores(results: list[Result]) -> pd.DataFrame:
 def read_scores(*paths: Path) -> pd.DataFrame:
     """One or several `scores.csv` as one frame. Names stay text, and `samples` is text since it may be `all`."""
     scores = pd.concat([_read(path) for path in paths], ignore_index=True)
-    versions = scores.drop_duplicates([*_KEY, "accuracy", "rows", "settings_id"])
-    if len(clashes := versions[versions.duplicated(_KEY)]):
-        clash = ", ".join(f"{column} {value}" for column, value in clashes.iloc[0][_KEY].items())
-        raise UserError(f"{', '.join(map(str, paths))} hold two different results for {clash}: relabel or drop one")
+    for key, values in _DETERMINED:
+        versions = scores.drop_duplicates(key + values)
+        if len(clashes := versions[versions.duplicated(key)]):
+            place = ", ".join(f"{column} {value}" for column, value in clashes.iloc[0][key].items())
+            raise UserError(f"{', '.join(map(str, paths))} disagree about {place}: rename or drop one")
     # A score that two files share counts once, but stays in the tables of both.
     repeated = scores[scores.duplicated(_KEY, keep=False)]
     scores.loc[repeated.index, "grids"] = repeated.groupby(_KEY)["grids"].transform(_join_json_lists)
@@ -76,14 +79,7 @@ def _join_json_lists(lists: pd.Series) -> str:
 def _read(path: Path) -> pd.DataFrame:
     blanks = {column: [""] for column, kind in COLUMNS.items() if kind in {"Int64", "Float64"}}
     try:
-        scores = pd.read_csv(
-            path,
-            usecols=list(COLUMNS),
-            dtype=COLUMNS,
-            keep_default_na=False,
-            na_values=blanks,
-            float_precision="round_trip",
-        )
+        scores = pd.read_csv(path, usecols=list(COLUMNS), dtype=COLUMNS, keep_default_na=False, na_values=blanks)
     except (OSError, ValueError) as error:
         raise UserError(f"cannot read {path} as a scores.csv: {error}") from None
     return scores[list(COLUMNS)]
@@ -119,12 +115,10 @@ def _rows(result: Result, grids: str) -> Iterator[dict[str, object]]:
             "precision": evaluation.machine.precision,
         }
         for score in evaluation.scores:
-            position = run.tasks.index(score.task) + 1
-            learnt = result.training_of(position)
-            source = learnt or trained
+            learnt = result.training_rows.get(score.task)
             yield of_stage | {
                 "task": score.task,
-                "position": position,
+                "position": run.tasks.index(score.task) + 1,
                 "cue": score.cue,
                 "accuracy": score.accuracy,
                 "rows": score.rows,
@@ -134,7 +128,7 @@ def _rows(result: Result, grids: str) -> Iterator[dict[str, object]]:
                 "routed_correctly": score.routed_correctly,
                 "shortened_rows": score.shortened_rows,
                 "dropped_rows": score.origin.dropped_rows,
-                "substitute": score.origin.substitute or bool(source and source.origin.substitute),
+                "substitute": result.uses_substitute(score),
                 "train_rows": learnt.rows if learnt else None,
                 "predictions": str(score.predictions),
             }

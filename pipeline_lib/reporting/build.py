@@ -15,6 +15,7 @@ from pipeline_lib.reporting.panel import find_panels
 from pipeline_lib.reporting.plain import as_csv, as_text
 from pipeline_lib.reporting.provenance import runs_csv
 from pipeline_lib.reporting.record_tables import record_tables
+from pipeline_lib.reporting.sample_curves import draw_sample_curves
 from pipeline_lib.reporting.score_tables import score_tables
 from pipeline_lib.reporting.table import Table
 from pipeline_lib.spec.plan import Plan
@@ -26,23 +27,23 @@ def build_report(plan: Plan) -> str:
     """Fill `plan.folder`, and return the main tables as text."""
     planned = read_results(plan)
     results, scores = by_run(planned), collect_scores(planned)
-    outcomes = find_outcomes(scores)
+    slots, outcomes = [slot_of(run) for run in plan.runs], find_outcomes(scores)
     chapters = [
         Chapter(
             panel,
             score_tables(panel, plan.experiment.report) + record_tables(panel, results),
             draw_figures(panel, results),
         )
-        for panel in find_panels([slot_of(run) for run in plan.runs], outcomes)
+        for panel in find_panels(slots, outcomes)
     ]
+    curves = draw_sample_curves(slots, outcomes)
     files = {"scores.csv": scores.to_csv(index=False).encode(), "runs.csv": runs_csv(results, outcomes).encode()}
-    for chapter in chapters:
-        files |= table_files(chapter.tables)
-        for picture in chapter.pictures:
-            files |= {f"figures/{picture.name}.{suffix}": content for suffix, content in picture.files.items()}
-    files["report.html"] = render_page(plan, chapters, results).encode()
+    files |= table_files(table for chapter in chapters for table in chapter.tables)
+    for picture in (*curves, *(picture for chapter in chapters for picture in chapter.pictures)):
+        files |= {f"figures/{picture.name}.{suffix}": content for suffix, content in picture.files.items()}
+    files["report.html"] = render_page(plan, chapters, curves, results).encode()
     _replace_exhibits(plan.folder, files)
-    return "\n\n".join(as_text(chapter.tables[0]) for chapter in chapters)
+    return "\n\n".join(as_text(table) for chapter in chapters for table in chapter.main_tables)
 
 
 def table_files(tables: Iterable[Table]) -> dict[str, bytes]:

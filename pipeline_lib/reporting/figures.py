@@ -2,26 +2,25 @@
 
 import textwrap
 from collections.abc import Mapping, Sequence
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 import pandas as pd
 from matplotlib.artist import Artist
 from matplotlib.axes import Axes
-from matplotlib.ticker import MaxNLocator
 
 from pipeline_lib.analysis.metrics import forgetting_by_stage
 from pipeline_lib.analysis.outcomes import Outcome
 from pipeline_lib.analysis.results import Result
 from pipeline_lib.analysis.slots import Entry, Order, RunKey
-from pipeline_lib.reporting.drawing import WIDTH, Picture, Sheet, house_style, line_style, text_width
+from pipeline_lib.reporting.drawing import WIDTH, Picture, Sheet, batches, house_style, line_style, text_width
 from pipeline_lib.reporting.marks import RowMaker
 from pipeline_lib.reporting.panel import Panel, order_title
 from pipeline_lib.reporting.published import paper_model
+from pipeline_lib.reporting.table import Mark
 from pipeline_lib.spec.records import HISTORY_FILE
 
-_MOST_BARS, _MOST_TILES, _MOST_NUMBERED_TASKS, _AXES_IN_A_ROW = 4, 7, 5, 3
-_Item = TypeVar("_Item")
+_MOST_BARS, _MOST_TILES, _MOST_NUMBERED_TASKS = 4, 7, 5
 
 
 def draw_figures(panel: Panel, results: Mapping[RunKey, Result]) -> list[Picture]:
@@ -45,7 +44,7 @@ class _Figures:
         panel, order, tasks = self.panel, self.shown, self.tasks[self.shown]
         entries = self._with_and_without_cgcl([entry for entry in panel.entries if panel.finished(entry, [order])])
         bars = len(entries) * len(tasks)
-        sheet = Sheet(self._title(order_title(order)), width=min(WIDTH, max(7.5, 0.4 * bars)))
+        sheet = self._sheet(order_title(order), entries, min(WIDTH, max(7.5, 0.4 * bars)))
         crowded = text_width(tasks) * len(tasks) > sheet.width - 1
         [axes] = sheet.row(1, 2.6, below=0.3 + 0.6 * text_width(tasks) * crowded)
         handles, width = {}, 0.8 / len(entries)
@@ -61,14 +60,13 @@ class _Figures:
                 hatch={"-": "", "--": "//", ":": "..", "-.": "xx"}[style["linestyle"]],
                 error_kw={"elinewidth": 0.8},
             )[0]
-        axes.set_xticks(range(len(tasks)), tasks, **({"rotation": 35, "ha": "right"} if crowded else {}))
+        axes.set_xticks(range(len(tasks)), tasks, rotation=35 * crowded, ha="right" if crowded else "center")
         axes.set(ylabel="Accuracy after the last task (%)", ylim=(0, 100), xlim=(-0.6, len(tasks) - 0.4))
         axes.grid(axis="y")
-        sheet.legend(handles)
         caption = f"Each task's accuracy after the last task of {order_title(order)}: mean ± sd over seeds."
         number = self._paper_figure()
         name, title = (f"figure{number}", f"Figure {number}") if number else (f"{panel.name}_tasks", "Each task")
-        return Picture(name, title, caption, sheet.save("png", "pdf"))
+        return Picture(name, title, caption, sheet.save(handles, "png", "pdf"))
 
     def matrices(self) -> Picture | None:
         matrices = {order: found for order in self.tasks if (found := self._matrices(order))}
@@ -77,10 +75,10 @@ class _Figures:
         across = min(_MOST_TILES, max(map(len, matrices.values())))
         left = 0.35 + text_width([task for order in matrices for task in self.tasks[order]])
         pitch = min(2.2, (WIDTH - left - 0.15) / across)
-        sheet = Sheet(self._title("accuracy (%)"), width=max(6.0, left + 0.15 + pitch * across))
+        sheet = self._sheet("accuracy (%)", self.panel.entries, max(6.0, left + 0.15 + pitch * across))
         for order, found in matrices.items():
             tasks = self.tasks[order]
-            for entries in _batches(list(found), across):
+            for entries in batches(list(found), across):
                 labels = [self._label(entry, [order], len(found[entry])) for entry in entries]
                 titles = [textwrap.fill(label, int(pitch / 0.07), break_on_hyphens=False) for label in labels]
                 sheet.depth += 0.14 * max(title.count("\n") for title in titles)
@@ -94,23 +92,23 @@ class _Figures:
             "A row is a task, and the columns are the stages from first to last: read along a row to see the task "
             "fade. Mean over seeds."
         )
-        return Picture(f"{self.panel.name}_matrices", "Accuracy matrices", caption, sheet.save("png"))
+        return Picture(f"{self.panel.name}_matrices", "Accuracy matrices", caption, sheet.save({}, "png"))
 
     def forgetting(self) -> Picture | None:
         matrices = {order: found for order in self.tasks if (found := self._matrices(order))}
         if not matrices:
             return None
-        sheet, handles = self._sheet("forgetting", len(matrices)), {}
-        for (order, found), axes in zip(matrices.items(), _axes(sheet, len(matrices)), strict=True):
+        sheet, handles = self._sheet("forgetting", self.panel.entries, WIDTH if len(matrices) > 2 else 7.5), {}
+        for (order, found), axes in zip(matrices.items(), sheet.grid(len(matrices)), strict=True):
             for entry, runs in found.items():
                 curve = np.mean([forgetting_by_stage(run) for run in runs], axis=0)
                 [line] = axes.plot(range(1, len(curve) + 1), curve, marker=".", **self._style(entry))
                 handles[entry] = line
             axes.set(title=order_title(order), xlabel="Tasks learnt", ylabel="Forgetting (points)")
-        runs = {entry: sum(len(found.get(entry, ())) for found in matrices.values()) for entry in handles}
-        sheet.legend({self._label(entry, self.panel.orders, runs[entry]): line for entry, line in handles.items()})
+        drawn = {entry: sum(len(found.get(entry, ())) for found in matrices.values()) for entry in handles}
+        legend = {self._label(entry, self.panel.orders, drawn[entry]): line for entry, line in handles.items()}
         caption = "How far the earlier tasks stand below their best, after each stage. Mean over seeds."
-        return Picture(f"{self.panel.name}_forgetting", "Forgetting", caption, sheet.save("png"))
+        return Picture(f"{self.panel.name}_forgetting", "Forgetting", caption, sheet.save(legend, "png"))
 
     def training(self) -> Picture | None:
         histories = {}
@@ -121,18 +119,17 @@ class _Figures:
         series = sorted({name for history in histories.values() for name in history}, key=lambda n: (n != "loss_ce", n))
         if not series:
             return None
-        sheet = self._sheet(f"training on {order_title(self.shown)}", len(series))
+        sheet = self._sheet(f"training on {order_title(self.shown)}", [], WIDTH if len(series) > 2 else 7.5)
         handles: dict[str, Artist] = {}
-        for name, axes in zip(series, _axes(sheet, len(series)), strict=True):
+        for name, axes in zip(series, sheet.grid(len(series)), strict=True):
             for key, history in histories.items():
                 if name in history:
                     [line] = axes.plot(history[name], linewidth=0.9, **self._style(key.entry))
                     handles[f"{self.panel.label(key.entry)}, seed {key.seed}"] = line
             axes.set(title="σ" if name == "sigma" else f"Loss: {name.removeprefix('loss_')}", xlabel="Tasks learnt")
             axes.ticklabel_format(axis="y", useOffset=False, scilimits=(-3, 4))
-        sheet.legend(handles)
         caption = "Each loss term before its weight, and σ, at every update of one run for each method."
-        return Picture(f"{self.panel.name}_training", "Training", caption, sheet.save("png"))
+        return Picture(f"{self.panel.name}_training", "Training", caption, sheet.save(handles, "png"))
 
     def _finished(self, order: Order) -> list[Outcome]:
         return [outcome for entry in self.panel.entries for outcome in self.panel.finished(entry, [order])]
@@ -154,34 +151,24 @@ class _Figures:
         )
 
     def _paper_figure(self) -> int | None:
-        entry = self.panel.entries[0]
-        is_named = any(slot.table for slot in self.panel.slots.values())
-        model = paper_model(entry.model)
-        is_papers = model and entry.model == model.hub_ids[0] and entry.samples == "100" and not is_named
-        return model.figure if model and is_papers and self.shown.paper_number == "6" else None
+        """The paper draws Figure 2 from the runs of its Table 1, and Figure 3 from those of its Table 2."""
+        (name, samples), *others = self.panel.blocks
+        model = paper_model(name)
+        if model and not others and (samples, self.shown.paper_number) == ("100", "6"):
+            return model.figure if self.panel.name == f"table{model.figure - 1}" else None
+        return None
 
     def _label(self, entry: Entry, orders: Sequence[Order], runs: int) -> str:
-        planned, signs = len(self.panel.keys(entry, orders)), self.rows(entry, []).signs
-        return self.panel.label(entry) + f" [{signs}]" * bool(signs) + f" ({runs}/{planned} runs)" * (runs < planned)
+        return self.rows.legend(entry, self.panel.label(entry), runs, len(self.panel.keys(entry, orders)))
 
     def _style(self, entry: Entry) -> dict[str, Any]:
         return line_style(self.panel.entries.index(entry))
 
-    def _title(self, topic: str) -> str:
-        return ": ".join(filter(None, (self.panel.subject, topic)))
-
-    def _sheet(self, topic: str, axes: int) -> Sheet:
-        return Sheet(self._title(topic), width=WIDTH if axes >= _AXES_IN_A_ROW else 7.5)
-
-
-def _axes(sheet: Sheet, count: int) -> list[Axes]:
-    across = min(count, _AXES_IN_A_ROW)
-    made = [axes for row in _batches(range(count), across) for axes in sheet.row(len(row), 2.0, of=across)]
-    for axes in made:
-        axes.xaxis.set_major_locator(MaxNLocator(5, integer=True))
-        axes.yaxis.set_major_locator(MaxNLocator(4))
-        axes.grid(axis="y")
-    return made
+    def _sheet(self, topic: str, marked: list[Entry], width: float) -> Sheet:
+        marks = [mark for entry in marked for mark in self.rows.marks[entry]]
+        if missing := len(self.panel.slots) - len(self.panel.outcomes):
+            marks.append(Mark("", f"{self.panel.title} lacks {missing} of its {len(self.panel.slots)} runs."))
+        return Sheet(": ".join(filter(None, (self.panel.subject, topic))), marks, width)
 
 
 def _draw_tiles(axes: Axes, matrices: list[np.ndarray], titles: list[str], across: int) -> None:
@@ -193,7 +180,7 @@ def _draw_tiles(axes: Axes, matrices: list[np.ndarray], titles: list[str], acros
         extent = (start, start + size, size - 0.5, -0.5)
         axes.imshow(matrix.T, extent=extent, vmin=0, vmax=100, cmap="YlGnBu", aspect="auto", interpolation="nearest")
         axes.text(start + size / 2, -0.5 - size * 0.02, title, ha="center", va="bottom", size=8.5)
-        for stage, task in zip(*np.tril_indices(size if size <= _MOST_NUMBERED_TASKS else 0), strict=True):
+        for stage, task in np.argwhere(~np.isnan(matrix)).tolist() if size <= _MOST_NUMBERED_TASKS else ():
             value = matrix[stage, task]
             colour = "white" if value > 55 else "black"
             axes.text(start + stage + 0.5, task, f"{value:.0f}", ha="center", va="center", size=8, color=colour)
@@ -213,7 +200,3 @@ def _history(result: Result) -> pd.DataFrame:
             steps, start = history.pop("step"), 0 if joint else len(stage.tasks) - 1
             pieces.append(history.set_axis(start + (len(stage.tasks) - start) * steps / steps.max()))
     return pd.concat(pieces).dropna(axis="columns", how="all") if pieces else pd.DataFrame()
-
-
-def _batches(items: Sequence[_Item], size: int) -> list[Sequence[_Item]]:
-    return [items[start : start + size] for start in range(0, len(items), size)]

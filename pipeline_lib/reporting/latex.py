@@ -1,5 +1,6 @@
 """Tables as LaTeX fragments that pdflatex compiles with booktabs, graphicx and amsmath alone."""
 
+import re
 import unicodedata
 
 from pipeline_lib.reporting.table import BLANK, Cell, Column, Row, Table
@@ -17,23 +18,25 @@ _MATH = {letter: f"\\{name}" for letter, name in zip(_GREEK, _GREEK_NAMES.split(
 _CHARACTERS = {
     **{character: f"\\ensuremath{{{{{command}}}}}" for character, command in _MATH.items()},
     **{character: f"\\{character}" for character in "#%&_{}"},
-    # Braces keep these from being read as a row's options, or from joining a neighbour in a ligature.
+    # Braces keep these from being read as the options of the line break before them.
     **{character: f"{{{character}}}" for character in "[]*"},
-    **{character: f"{character}{{}}" for character in "-'"},
     **dict(zip("ΑΒΕΖΗΙΚΜΝΟΡΤΧο", "ABEZHIKMNOPTXo", strict=True)),
     **{"\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}", "`": r"\`{}"},
-    **{'"': r"\texttt{\char34}", "–": "--{}", "—": "---{}", "‘": "{}`", "’": "'{}", "“": "{}``", "”": "''{}"},
+    **{'"': r"\texttt{\char34}", "–": r"\textendash{}", "—": r"\textemdash{}"},
+    **{"‘": "{}`{}", "’": "{}'{}", "“": "{}``", "”": "{}''"},
     **{"ß": r"\ss{}", "æ": r"\ae{}", "Æ": r"\AE{}", "œ": r"\oe{}", "ø": r"\o{}", "Ø": r"\O{}", "ł": r"\l{}"},
     **{"Ł": r"\L{}", "ı": r"\i{}"},
 }
 _ACCENTS = dict(
     zip("\u0300\u0301\u0302\u0303\u0304\u0306\u0307\u0308\u030a\u030b\u030c\u0327", "`'^~=u.\"rHvc", strict=True)
 )
+_SCRIPTS = {"<super>": r"\textsuperscript", "<sub>": r"\textsubscript"}
+_LIGATURES = re.compile("(?<=-)(?=-)|(?<=')(?=')")
 
 
 def escape(text: str) -> str:
     """Text that prints as itself. A character that pdflatex has no glyph for prints as its code point."""
-    return "".join(map(_character, unicodedata.normalize("NFKC", text)))
+    return "{}".join("".join(map(_character, piece)) for piece in _LIGATURES.split(unicodedata.normalize("NFC", text)))
 
 
 def as_latex(table: Table) -> str:
@@ -73,10 +76,13 @@ def _character(character: str) -> str:
         return " "
     if character.isascii() and character.isprintable():
         return character
-    letter, *accents = unicodedata.normalize("NFD", character)
-    if len(accents) == 1 and accents[0] in _ACCENTS and letter.isascii():
-        return f"\\{_ACCENTS[accents[0]]}{{{letter}}}"
-    return f"{{[}}U+{ord(character):04X}{{]}}"
+    if (plain := unicodedata.normalize("NFKC", character)) != character:
+        script = _SCRIPTS.get(unicodedata.decomposition(character).partition(" ")[0], "")
+        return f"{script}{{{escape(plain)}}}"
+    parts = unicodedata.normalize("NFD", character)
+    if parts[0].isascii() and parts[1:] in _ACCENTS:
+        return f"\\{_ACCENTS[parts[1:]]}{{{parts[0]}}}"
+    return f"{{[}}U+{ord(character):04X}{{]}}\\allowbreak{{}}"
 
 
 def _group_headings(table: Table) -> list[str]:

@@ -36,6 +36,11 @@ class RowMaker:
         keys = {"Model": entry.model, "Samples": entry.samples} | ({"Orders": orders} if orders else {})
         return Row(panel.titles[entry], cells, section, self.marks[entry], keys, panel.anchor(entry))
 
+    def legend(self, entry: Entry, name: str, runs: int, planned: int) -> str:
+        """An entry's name in a figure, with its signs and any shortfall of runs."""
+        signs = self(entry, []).signs
+        return name + f" [{signs}]" * bool(signs) + f" ({runs}/{planned} runs)" * (runs < planned)
+
 
 def missing_runs(panel: Panel) -> list[str]:
     """A note that names every unfinished run, if there is one."""

@@ -17,14 +17,19 @@ from pipeline_lib.spec.plan import Plan
 
 @dataclass(frozen=True)
 class Chapter:
-    """A panel with all its exhibits. The first table is the main one."""
+    """A panel with all its exhibits."""
 
     panel: Panel
     tables: list[Table]
     pictures: list[Picture]
 
+    @property
+    def main_tables(self) -> list[Table]:
+        """What the experiment set out to measure: accuracy, and the effect of a cue if one was planted."""
+        return [table for table in self.tables if table.name in {self.panel.name, f"{self.panel.name}_cue"}]
 
-def render_page(plan: Plan, chapters: list[Chapter], results: Mapping[RunKey, Result]) -> str:
+
+def render_page(plan: Plan, chapters: list[Chapter], curves: list[Picture], results: Mapping[RunKey, Result]) -> str:
     def accounts(panel: Panel) -> list[Account]:
         return [account_of(panel, entry, results) for entry in panel.entries]
 
@@ -43,6 +48,7 @@ def render_page(plan: Plan, chapters: list[Chapter], results: Mapping[RunKey, Re
     return environment.get_template("report.html").render(
         name=plan.experiment.name,
         chapters=chapters,
+        curves=curves,
         finished=sum(result.finished for result in results.values()),
         planned=len(results),
         orders={run.order: run.tasks for run in plan.runs},

@@ -1,5 +1,6 @@
 """Sorts runs into panels. A panel is the runs behind one numbered table and its companions."""
 
+import math
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from itertools import count
@@ -22,7 +23,7 @@ _Key = TypeVar("_Key")
 
 class Panel:
     def __init__(self, label: str, name: str, slots: list[Slot], outcomes: Mapping[RunKey, Outcome]) -> None:
-        self.title = f"Table {label}" if label.isdecimal() else label
+        self.title = f"Table {label}"
         self.name = name
         self.slots = {slot.key: slot for slot in slots}
         self.outcomes = {key: outcomes[key] for key in self.slots if key in outcomes}
@@ -87,16 +88,20 @@ def order_title(order: Order) -> str:
     return order.name if order.name.lower().startswith("order") else f"Order-{order.name}"
 
 
+def size_of(samples: str) -> float:
+    return math.inf if samples == "all" else int(samples)
+
+
 def find_panels(slots: list[Slot], outcomes: Mapping[RunKey, Outcome]) -> list[Panel]:
     """One for each sample size and model, numbered in that order as in the paper; then those that grids name."""
     named = group_by((slot for slot in slots if slot.table), lambda slot: str(slot.table))
     plain = group_by((slot for slot in slots if not slot.table), lambda slot: (slot.entry.samples, slot.entry.model))
     models = list(dict.fromkeys(model for _, model in plain))
-    blocks = sorted(plain, key=lambda block: (float(block[0].replace("all", "inf")), models.index(block[1])))
+    blocks = sorted(plain, key=lambda block: (size_of(block[0]), models.index(block[1])))
     free_numbers = (str(number) for number in count(1) if str(number) not in named)
     labelled = {next(free_numbers): plain[block] for block in blocks} | named
     panels: dict[str, Panel] = {}
-    for label in sorted(labelled, key=lambda label: int(label) if label.isdecimal() else float("inf")):
+    for label in sorted(labelled, key=lambda label: int(label) if label.isdecimal() else math.inf):
         # An underscore parts a table's name from its companions', and file systems may ignore case.
         stem = slug(label.replace("_", "-")).lower()
         name = f"table{stem}" if stem.isdecimal() else f"table-{stem}"

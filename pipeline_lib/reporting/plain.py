@@ -57,7 +57,7 @@ def as_text(table: Table) -> str:
     lines = [f"{table.title}. {table.caption}", rule, aligned(header), rule]
     for section, rows in table.sections:
         lines += [f"{section}:"] * bool(section) + [aligned(body[id(row)]) for row in rows]
-    notes = [f"[{mark.sign}] {mark.meaning}" if mark.sign else mark.meaning for mark in table.footnotes]
+    notes = [str(mark) for mark in table.footnotes]
     notes += ["* Best in its column."] * any(cell.best for row in table.rows for cell in row.cells)
     wrapped = [textwrap.fill(note, max(len(rule), 100), break_on_hyphens=False) for note in notes]
     return "\n".join([*lines, rule, *wrapped])

@@ -73,9 +73,13 @@ def confusions_of(results: Iterable[Result]) -> dict[str, list[tuple[str, str, f
 
 
 def _status(result: Result) -> str:
-    if result.finished:
+    run = result.run
+    if len(result.evaluations) == len(run.evaluations):
         return "finished"
-    return f"missing: {len(result.stages)} of {len(result.run.stages)} stages trained"
+    return (
+        f"unfinished: {len(result.stages)} of {len(run.stages)} stages trained, "
+        f"{len(result.evaluations)} of {len(run.evaluations)} scored"
+    )
 
 
 def _facts(results: Iterable[Result]) -> dict[str, list[str]]:
@@ -97,9 +101,9 @@ def _facts(results: Iterable[Result]) -> dict[str, list[str]]:
 
 
 def _data(results: Iterable[Result]) -> list[tuple[str, str, str]]:
-    hashes = {}
+    hashes: dict[tuple[str, str, str], None] = {}
     for result in results:
-        for position, score in enumerate(result.final_scores, 1):
-            learnt = result.training_of(position)
+        for score in result.final_scores:
+            learnt = result.training_rows.get(score.task)
             hashes[score.task, learnt.origin.content_id if learnt else "", score.origin.content_id] = None
     return list(hashes)

@@ -13,7 +13,7 @@ from typing import NamedTuple
 from pipeline_lib.analysis.results import Result
 from pipeline_lib.analysis.slots import Entry, Order, RunKey
 from pipeline_lib.reporting.marks import RowMaker
-from pipeline_lib.reporting.panel import Panel
+from pipeline_lib.reporting.panel import Panel, size_of
 from pipeline_lib.reporting.score_tables import accuracy_columns, panel_table, spread_note
 from pipeline_lib.reporting.table import Cell, Mark, Row, Table, rounded
 from pipeline_lib.spec.plan import Run
@@ -68,7 +68,7 @@ def published_table(panel: Panel, results: Mapping[RunKey, Result]) -> Table:
 def _beside(measured: Row, entry: Entry, spans: list[list[Order]], runs: list[list[Result]]) -> list[Row]:
     """The measured row, the nearest published one and their difference. `spans` and `runs` go by column."""
     model = paper_model(entry.model) or (T5 if "t5" in entry.model.lower() else LLAMA)
-    samples = "500" if entry.samples == "all" or int(entry.samples) >= 500 else "100"
+    samples = "500" if size_of(entry.samples) >= 500 else "100"
     published, differences, reasons = [], [], []
     for ours, orders, results in zip(measured.cells, spans, runs, strict=True):
         methods = {_paper_method(result.run) for result in results}
@@ -131,14 +131,13 @@ def _departures(result: Result, model: PaperModel, samples: str) -> Iterator[str
     run, grid = result.run, result.run.grid
     method, train = run.contender.method, run.contender.train
     settings, defaults = method.settings.model_dump(), method.Settings().model_dump()
-    records = [*result.stages.values(), *result.final_scores]
     rates = {stage.learning_rate for stage in result.stages.values()}
     usual_training = type(train)(steps=train.steps, batch_size=train.batch_size, precision=train.precision)
     free = {"alpha", "learning_rate"} if method.name == "olora+cgcl" else {"learning_rate"}
     checks = {
         "another model": paper_model(run.model.name) != model,
         "another sample size": str(run.samples) != samples,
-        "substitute data": any(record.origin.substitute for record in records),
+        "substitute data": any(map(result.uses_substitute, result.final_scores)),
         "other scored rows": bool(grid.test_samples) or grid.score_on != "test",
         "a planted cue": grid.cue_share is not None,
         "another batch size": train.batch_size != model.batch_size,

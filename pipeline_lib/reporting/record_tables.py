@@ -58,17 +58,20 @@ def data_table(panel: Panel, results: Mapping[RunKey, Result]) -> Table:
     rows = []
     for (model, samples), entries in panel.blocks.items():
         finished = [results[key] for entry in entries for key in panel.keys(entry) if key in panel.outcomes]
-        stages = (result.training_of(position) for result in finished for position in result.stages)
-        trained = group_by(filter(None, stages), lambda record: record.stage.tasks[-1])
         scored = group_by((score for result in finished for score in result.final_scores), lambda score: score.task)
         for task, scores in scored.items():
-            cells = []
-            for records in (trained.get(task, []), scores):
+            trained = [result.training_rows[task] for result in finished if task in result.training_rows]
+            cells, replaced = [], task in finished[0].replaced_tasks
+            for records in (trained, scores):
                 cells += [
                     _range(record.rows for record in records),
                     _range(record.shortened_rows for record in records),
                     _range(record.origin.dropped_rows for record in records),
-                    Cell(", ".join(sorted({"yes" if record.origin.substitute else "no" for record in records}))),
+                    Cell(
+                        ", ".join(
+                            sorted({"yes" if replaced or record.origin.substitute else "no" for record in records})
+                        )
+                    ),
                 ]
             rows.append(Row(task, cells, panel.section(entries[0]), keys={"Model": model, "Samples": samples}))
     columns = [
@@ -118,6 +121,6 @@ def _mean_counts(result: Result) -> dict[str, float]:
     return {name: fmean(value for _, value in items) for name, items in counts.items()}
 
 
-def _range(values: Iterable[int]) -> Cell:
-    found = sorted(set(values))
+def _range(values: Iterable[int | None]) -> Cell:
+    found = sorted({value for value in values if value is not None})
     return Cell(" to ".join(map(str, dict.fromkeys(found[:1] + found[-1:]))))

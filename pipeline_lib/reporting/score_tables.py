@@ -35,6 +35,7 @@ CUE_METRICS = {
     "cue_reversed": Metric("Cue reversed", 1),
     "cue_gap": Metric("Gap", -1),
 }
+_TESTED = {"final_average": ("statistics", "final average accuracy"), "cue_gap": ("cue_statistics", "the cue gap")}
 _WHOLE_MATRIX = {"average_over_stages", "learning_accuracy", "backward_transfer", "forgetting"}
 
 
@@ -50,7 +51,9 @@ def score_tables(panel: Panel, settings: ReportSettings) -> list[Table]:
     """The panel's main table, then those of its companions that apply."""
     tables = [accuracy_table(panel)]
     if panel.outcomes:
-        tables += [cue_table(panel), metrics_table(panel), statistics_table(panel, settings)]
+        tables += [metrics_table(panel), statistics_table(panel, settings)]
+    if any("cue_gap" in outcome.measures for outcome in panel.outcomes.values()):
+        tables += [cue_table(panel), statistics_table(panel, settings, "cue_gap")]
     return [table for table in tables if table.rows]
 
 
@@ -91,37 +94,31 @@ def cue_table(panel: Panel) -> Table:
     return table
 
 
-def statistics_table(panel: Panel, settings: ReportSettings) -> Table:
-    row, final = RowMaker(panel), panel.measure("final_average")
-    pairs = []
-    for heading, orders, entries in sections(panel):
-        if len(entries) < 2:
-            continue
-        reference = _reference(entries, settings.reference)
-        against = panel.by_seed(reference, orders, final)
+def statistics_table(panel: Panel, settings: ReportSettings, name: str = "final_average") -> Table:
+    row, measure, rows, comparisons = RowMaker(panel), panel.measure(name), [], []
+    for heading, orders, block in sections(panel):
+        entries = [entry for entry in block if _applies(panel, entry, orders, name)]
         for entry in entries:
-            if entry != reference:
-                comparison = compare(panel.by_seed(entry, orders, final), against, settings.confidence)
+            if (reference := _reference(entry, entries, settings.reference)) != entry:
+                ours, theirs = (panel.by_seed(side, orders, measure) for side in (entry, reference))
+                comparisons.append(found := compare(ours, theirs, settings.confidence))
                 planned = len(set(panel.seeds(entry, orders)) & set(panel.seeds(reference, orders)))
-                pairs.append((row(entry, [Cell(panel.titles[reference])], heading), comparison, planned))
-    for (made, comparison, planned), corrected in zip(pairs, holm([pair[1].p for pair in pairs]), strict=True):
-        low, high = comparison.interval or (None, None)
-        made.cells += [
-            Cell(rounded(comparison.difference), seeds=(comparison.seeds, planned)),
-            *(Cell(rounded(end)) for end in (low, high)),
-            *(Cell(_p_value(p)) for p in (comparison.p, corrected)),
-            Cell(_verdict(comparison, corrected, 1 - settings.confidence)),
-        ]
+                cells = [Cell(panel.titles[reference]), Cell(rounded(found.difference), seeds=(found.seeds, planned))]
+                cells += [Cell(rounded(end)) for end in found.interval or (None, None)]
+                rows.append(row(entry, cells, heading))
+    for made, found, corrected in zip(rows, comparisons, holm([found.p for found in comparisons]), strict=True):
+        verdict = _verdict(found, corrected, 1 - settings.confidence, (METRICS | CUE_METRICS)[name].sign)
+        made.cells += [Cell(_p_value(found.p)), Cell(_p_value(corrected)), Cell(verdict)]
     columns = [Column("Against", is_text=True), Column("Difference")]
     columns += [Column(end, f"{100 * settings.confidence:g}% interval") for end in ("Low", "High")]
     columns += [Column("p"), Column("p (Holm)"), Column("Verdict", is_text=True)]
-    caption = "Difference in final average accuracy (points)"
-    table = panel_table(panel, "statistics", caption, columns, [pair[0] for pair in pairs])
+    kind, quantity = _TESTED[name]
+    table = panel_table(panel, kind, f"Difference in {quantity} (points)", columns, rows)
     table.notes.insert(
         0,
         f"Paired t-test whose unit is the seed ({table.usual_seeds} unless a cell says otherwise): orders that share "
         "a seed share their data, so they are averaged first. The verdict follows Holm's correction for the table's "
-        f"{counted(len(pairs), 'comparison')}; the intervals are uncorrected. A claim needs {FEWEST_SEEDS} seeds.",
+        f"{counted(len(rows), 'comparison')}; the intervals are uncorrected. A claim needs {FEWEST_SEEDS} seeds.",
     )
     return table
 
@@ -133,11 +130,13 @@ def sections(panel: Panel) -> Iterator[tuple[str, list[Order], list[Entry]]]:
             planned = {entry: [order for order in orders if panel.keys(entry, [order])] for entry in block}
             for shared in dict.fromkeys(tuple(found) for found in planned.values() if found):
                 entries = [entry for entry in block if tuple(planned[entry]) == shared]
-                yield listing("order", (order.name for order in shared)), list(shared), entries
+                yield listing("Order", (order.name for order in shared)), list(shared), entries
 
 
 def panel_table(panel: Panel, kind: str, caption: str, columns: list[Column], rows: list[Row]) -> Table:
-    name, title = (f"{panel.name}_{kind}", f"{panel.title}, {kind}") if kind else (panel.name, panel.title)
+    name, title = (
+        (f"{panel.name}_{kind}", f"{panel.title}, {kind.replace('_', ' ')}") if kind else (panel.name, panel.title)
+    )
     caption = "; ".join(filter(None, (caption, panel.subject))) + "."
     return Table(name, title, caption, columns, rows, missing_runs(panel))
 
@@ -177,20 +176,21 @@ def _applies(panel: Panel, entry: Entry, orders: list[Order], name: str) -> bool
     return name != "router_accuracy" or any(name in outcome.measures for outcome in outcomes)
 
 
-def _reference(entries: list[Entry], chosen: str | None) -> Entry:
-    by_method = {entry.method: entry for entry in entries}
-    return by_method.get(chosen or "") or by_method.get("olora") or entries[0]
+def _reference(entry: Entry, entries: list[Entry], chosen: str | None) -> Entry:
+    by_method = {other.method: other for other in entries}
+    host = entry.method.partition("+")[0] if "+" in entry.method else None
+    return next((by_method[name] for name in (chosen, host, "olora") if name in by_method), entries[0])
 
 
 def _p_value(p: float | None) -> str:
     return "<0.0001" if p is not None and p < 0.0001 else rounded(p, 4)
 
 
-def _verdict(comparison: Comparison, corrected: float | None, level: float) -> str:
+def _verdict(comparison: Comparison, corrected: float | None, level: float, sign: int) -> str:
     if comparison.seeds < FEWEST_SEEDS or comparison.difference is None:
         return "too few seeds"
     if corrected is None:
         return "no spread to test"
     if corrected >= level:
         return "not significant"
-    return "better" if comparison.difference > 0 else "worse"
+    return "better" if sign * comparison.difference > 0 else "worse"

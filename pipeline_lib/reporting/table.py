@@ -35,6 +35,9 @@ class Mark(NamedTuple):
     sign: str
     meaning: str
 
+    def __str__(self) -> str:
+        return f"[{self.sign}] {self.meaning}" if self.sign else self.meaning
+
 
 @dataclass
 class Row:

@@ -66,6 +66,7 @@ class Plan:
         self.evaluations: dict[str, Evaluation] = {}
         self.runs = [run for grid in experiment.grids for run in _GridPlanner(self, grid).runs()]
         self._refuse_ambiguous_names()
+        experiment.report.check_reference([run.contender.label for run in self.runs])
 
     @property
     def folder(self) -> Path:

@@ -12,7 +12,7 @@ class ReportSettings(Schema):
     """The key `report`."""
 
     reference: str | None = None
-    """The method that the others are compared with, by its label or name. By default `olora`, or else the first."""
+    """The label or name of the method that all others are tested against. By default each one's host, or `olora`."""
     confidence: float = Field(default=0.95, ge=0.5, lt=1)
     """The level of the intervals. A difference is significant where its corrected p is below one minus this."""
 
