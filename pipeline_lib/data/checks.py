@@ -15,7 +15,7 @@ def check_splits(train: ExampleSet, test: ExampleSet, place: Callable[[Example],
     """`place` says where a test row is, for a caller that knows the file."""
     task = train.task
     place = place or (lambda example: f"task {task.name!r}, test row {example.row + 1}")
-    _check_labels(task)
+    check_labels(task)
     known = set(task.labels)
     if strays := [example for example in test.examples if example.label not in known]:
         raise UserError(
@@ -43,7 +43,7 @@ def text_key(text: str) -> str:
     return " ".join(text.casefold().split())
 
 
-def _check_labels(task: Task) -> None:
+def check_labels(task: Task) -> None:
     rule = "answers are compared without case and punctuation. Give other names under label_names"
     labels: dict[str, str] = {}
     for label in task.labels:

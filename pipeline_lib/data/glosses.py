@@ -22,7 +22,7 @@ _VERB_FILES = """
     body change cognition communication competition consumption contact creation emotion motion perception possession
     social stative weather
 """
-_LEXICOGRAPHER_FILES = (
+LEXICOGRAPHER_FILES = (
     *("adj.all", "adj.pert", "adv.all"),
     *(f"noun.{kind}" for kind in _NOUN_FILES.split()),
     *(f"verb.{kind}" for kind in _VERB_FILES.split()),
@@ -63,7 +63,7 @@ def _labelled_definitions(definition: GlossTask, wordnet: str | None) -> Iterato
     nouns = {record[:8]: record for record in records["noun"]}
     for record in (record for part in records.values() for record in part):
         topics = [f"topic:{nouns[offset].split()[4]}" for offset in _TOPIC.findall(record)]
-        for category in topics or [_LEXICOGRAPHER_FILES[int(record[9:11])]]:
+        for category in topics or [LEXICOGRAPHER_FILES[int(record[9:11])]]:
             if category in label_of:
                 gloss = record.partition("|")[2].partition('"')[0]
                 words = _REMARK.sub("", gloss).strip(" ;:").split()

@@ -1,6 +1,7 @@
 """Gives each value of a user's label column its one spelling."""
 
 import re
+import unicodedata
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from functools import lru_cache
@@ -33,7 +34,7 @@ class Labels:
         if names:
             self.all = tuple(name for name in dict.fromkeys(map(_tidy, names.values())) if name in counts)
         else:
-            for spelling in sorted(counts, key=lambda spelling: (-counts[spelling], spelling.swapcase())):
+            for spelling in sorted(counts, key=lambda spelling: (-counts[spelling], spelling)):
                 self._names.setdefault(_key(spelling), spelling)
             self.all = tuple(self._names[key] for key in sorted(self._names))
         if len(self.all) < 2:
@@ -63,4 +64,4 @@ def _tidy(value: str) -> str:
 @lru_cache(4 * MAX_LABELS)
 def _key(value: str) -> str:
     """Spellings that differ in case or spacing are one label, as are 1 and the 1.0 that pandas makes of it."""
-    return re.sub(r"^(-?\d+)\.0+$", r"\1", _tidy(value).casefold())
+    return re.sub(r"^(-?\d+)\.0+$", r"\1", unicodedata.normalize("NFKC", _tidy(value)).casefold())

@@ -5,7 +5,7 @@ from dataclasses import replace
 from random import Random
 from typing import NamedTuple
 
-from pipeline_lib.data.checks import check_splits, seen_in_training, text_key
+from pipeline_lib.data.checks import check_labels, check_splits, seen_in_training, text_key
 from pipeline_lib.data.download import read_verified
 from pipeline_lib.data.examples import Example, ExampleSet
 from pipeline_lib.data.hub import read_dataset
@@ -32,6 +32,7 @@ def read_own(source: Source, settings: OwnTask, part: str) -> ExampleSet:
     table = _read(source, settings, "train", settings.train)
     labels = Labels(table.rows, table.where, _label_names(settings, table))
     task = _task(source.name, settings, labels.all)
+    check_labels(task)
     train = _examples(task, labels, table)
     if settings.test is None:
         return _hold_out(train, settings.held_out, table.where)[part]
@@ -65,7 +66,8 @@ def _read(source: Source, settings: OwnTask, part: str, name: str) -> _Table:
 def _label_names(settings: OwnTask, table: _Table) -> dict[str, str]:
     """The user's names may rename a dataset's labels by number or by the dataset's own names."""
     renamed = {value: settings.label_names.get(name) for value, name in table.label_names.items()}
-    return {value: name for value, name in renamed.items() if name} | settings.label_names or table.label_names
+    names = {value: name for value, name in renamed.items() if name} | settings.label_names
+    return names or table.label_names
 
 
 def _task(name: str, settings: OwnTask, labels: tuple[str, ...]) -> Task:

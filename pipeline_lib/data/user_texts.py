@@ -40,17 +40,18 @@ def read_texts(task: Task, path: Path, columns: Sequence[str] | None = None) -> 
 def format_row(task: Task, row: Row, where: str) -> str:
     """The text of a row whose first cells are the task's fields."""
     values = [clean(cell) for cell in row.cells[: len(task.fields)]]
-    for field, value in zip(task.fields, values, strict=True):
-        if not (value or (field.optional and any(values))):
-            raise UserError(f"{where}, row {row.number}: {field.name!r} is empty. Fill it in or delete the row")
+    if not any(values):
+        names = ", ".join(repr(field.name) for field in task.fields)
+        raise UserError(f"{where}, row {row.number}: there is no text in {names}. Fill it in or delete the row")
     return task.text(values)
 
 
 def clean(cell: str) -> str:
     """Undo what depends on the program that saved the file."""
-    cell = cell.replace("\r\n", "\n").replace("\r", "\n")
+    cell = cell.replace("\r\n", "\n").replace("\r", "\n").replace("\0", "")
     if not cell.isascii():
-        cell = unicodedata.normalize("NFC", _LONE_SURROGATE.sub("\ufffd", cell).replace("\ufeff", ""))
+        cell = _LONE_SURROGATE.sub("\ufffd", cell).replace("\ufeff", "").replace("\xa0", " ")
+        cell = unicodedata.normalize("NFC", cell)
     return cell.strip()
 
 

@@ -13,27 +13,43 @@ from pipeline_lib.errors import UserError
 
 MAX_BYTES = 2**18
 MAX_VALUES = 200_000
-# The keys of these sections are the user's own names, and keep their case.
-_NAMED_BY_USER = {"orders", "tasks", "label_names"}
+# The keys of these sections are names, not settings, and keep their spelling.
+_KEYED_BY_NAME = {"orders", "tasks", "label_names", "method_settings"}
+_NO_BREAK_SPACE_AS_SYNTAX = re.compile(r"(^[ -]*|:)\xa0", re.MULTILINE)
 _NULL, _MERGE = "tag:yaml.org,2002:null", "tag:yaml.org,2002:merge"
 
 
 def read_yaml(path: Path) -> object:
     try:
+        root = yaml.compose(_read_text(path), yaml.SafeLoader)
+        return root and _Converter(path).convert(root)
+    except yaml.reader.ReaderError as error:
+        raise UserError(f"{path}: {error.reason}, and there is one at position {error.position}") from None
+    except yaml.MarkedYAMLError as error:
+        line = f", line {error.problem_mark.line + 1}" if error.problem_mark else ""
+        cause = ", ".join(filter(None, (error.context, error.problem)))
+        advice = "Indent with spaces, not tabs" if "\\t" in cause else "Check the indentation, brackets and quotes"
+        raise UserError(f"{path}{line}: invalid YAML: {cause}. {advice}") from None
+    except RecursionError:
+        raise UserError(f"{path} is nested too deeply, or an alias contains itself") from None
+
+
+def _read_text(path: Path) -> str:
+    """Snakemake parses the file too, so what it cannot read is refused here, by name, rather than mended."""
+    try:
         with path.open("rb") as stream:
             content = stream.read(MAX_BYTES + 1)
         if len(content) > MAX_BYTES:
             raise UserError(f"{path} is larger than {MAX_BYTES // 1024} KiB, the limit for an experiment's file")
-        root = yaml.compose(content, yaml.SafeLoader)
-        return root and _Converter(path).convert(root)
+        text = content.decode("utf-8-sig")
     except OSError as error:
         raise UserError(f"cannot read {path}: {error.strerror}") from None
-    except yaml.reader.ReaderError as error:
-        raise UserError(f"{path}: {error.reason} at position {error.position}. Save it as UTF-8 text") from None
-    except yaml.YAMLError as error:
-        raise UserError(f"{path} is not valid YAML: {error}".replace('in "<byte string>",', "at")) from None
-    except RecursionError:
-        raise UserError(f"{path} is nested too deeply, or an alias contains itself") from None
+    except UnicodeDecodeError:
+        raise UserError(f"{path} is not UTF-8. Save it as UTF-8") from None
+    if found := _NO_BREAK_SPACE_AS_SYNTAX.search(text):
+        line = text.count("\n", 0, found.start()) + 1
+        raise UserError(f"{path}, line {line}: a no-break space, as copied from a web page. Type a plain space")
+    return text
 
 
 class _Converter:
@@ -69,5 +85,5 @@ class _Converter:
                 key = re.sub(r"[\s-]+", "_", key.lower())
             if key in own:
                 raise UserError(f"{where}: the key {key!r} is given twice. Keep one")
-            own[key] = self.convert(value_node, not keys_are_names and key in _NAMED_BY_USER)
+            own[key] = self.convert(value_node, not keys_are_names and key in _KEYED_BY_NAME)
         return merged | own
