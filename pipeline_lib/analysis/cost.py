@@ -1,5 +1,7 @@
 """What a run cost, counting stages that it shares with other runs as its own."""
 
+import json
+
 from pipeline_lib.analysis.results import Result
 
 
@@ -15,7 +17,8 @@ def cost_of(result: Result) -> dict[str, float]:
     cost: dict[str, float] = {
         "updates": sum(stage.updates for stage in stages),
         "trainable_parameters": max(stage.trainable_parameters for stage in stages),
-        "stored_bytes": last.stored_bytes,
+        # The record counts only tensors, and a replay buffer is among the notes.
+        "stored_bytes": last.stored_bytes + len(json.dumps(last.notes, ensure_ascii=False).encode()),
         "training_seconds": sum(stage.seconds for stage in stages),
         "peak_memory_bytes": max(machine.peak_memory_bytes for machine in result.machines),
     }

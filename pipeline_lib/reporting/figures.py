@@ -1,5 +1,6 @@
 """A panel's figures: each task's final accuracy, accuracy matrices, forgetting curves and training histories."""
 
+import math
 import textwrap
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -72,7 +73,8 @@ class _Figures:
         matrices = {order: found for order in self.tasks if (found := self._matrices(order))}
         if not matrices:
             return None
-        across = min(_MOST_TILES, max(map(len, matrices.values())))
+        tiles = max(map(len, matrices.values()))
+        across = math.ceil(tiles / math.ceil(tiles / _MOST_TILES))
         left = 0.35 + text_width([task for order in matrices for task in self.tasks[order]])
         pitch = min(2.2, (WIDTH - left - 0.15) / across)
         sheet = self._sheet("accuracy (%)", self.panel.entries, max(6.0, left + 0.15 + pitch * across))

@@ -1,4 +1,5 @@
 import shutil
+from pathlib import Path
 
 import pytest
 
@@ -12,6 +13,7 @@ from pipeline_lib.reporting.table import rounded
 from pipeline_lib.spec.records import Origin
 from pipeline_lib.spec.task import Task
 from tests.reporting.invented import fill, panels_of, plan_of, rows_of, table_of
+from tests.reporting.programs import needs_latex, typeset
 
 
 def by_order_and_seed(run, stage, scoring):
@@ -147,6 +149,11 @@ def test_cost_counts_each_piece_of_work_once(method, training, evaluation):
     assert (row["Trainable parameters"], row["Stored (MB)"], row["Peak memory (GB)"]) == ("294912", "3.00", "2.00")
 
 
+def test_stored_examples_count_as_stored_bytes():
+    rows = rows_of(table_of(fill(plan_of(methods=["olora", "olora+replay"])), "cost"))
+    assert [row["Stored (MB)"] for row in rows] == ["3.00", "3.01"]
+
+
 def test_rows_really_used_and_the_methods_counts_are_reported():
     plan = plan_of(orders={"nli": ["mnli", "cb"]}, samples=500)
     fill(plan, rows={"mnli": 7469}, counts={"pseudo_samples": 12}, substitutes=["cb"])
@@ -155,3 +162,10 @@ def test_rows_really_used_and_the_methods_counts_are_reported():
     assert (cb["Training rows"], cb["Training shortened"], cb["Scoring shortened"]) == ("250", "1", "3")
     assert (cb["Training substitute"], cb["Scoring substitute"]) == ("yes", "no")
     assert rows_of(table_of(plan, "counts"))[0]["Pseudo samples"] == "12.00"
+
+
+@needs_latex
+def test_a_table_of_many_rows_still_fits_its_page():
+    methods = [{"name": "olora", "label": f"Row {number}"} for number in range(70)]
+    Path("long.tex").write_text(as_latex(main_table(fill(plan_of(methods=methods, seeds=0)))))
+    assert "Row69" in typeset(["long.tex"]).replace(" ", "")
