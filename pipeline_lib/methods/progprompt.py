@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, ClassVar
+from typing import TYPE_CHECKING, ClassVar, Literal
 
 from pydantic import Field
 
@@ -26,6 +26,8 @@ class ProgPrompt(Method):
     class Settings(Method.Settings):
         prompt_tokens: int = Field(default=10, ge=1, le=512)
         """The length of each task's prompt."""
+        prompt_start: Literal["vocabulary", "labels"] = "vocabulary"
+        """A new prompt copies random tokens' embeddings; `labels` puts the tokens of the task's labels first."""
 
     @property
     def keeps_old_answers(self) -> bool:
@@ -33,9 +35,11 @@ class ProgPrompt(Method):
 
     def begin_task(self, lesson: Lesson) -> None:
         freeze(self.state, "prompt")
-        table = self.model.embedding
-        tokens = torch.randint(len(table), (self.settings.prompt_tokens,), generator=self.generator("prompt"))
-        self.train_weights("prompt", table[tokens])
+        table, length = self.model.embedding, self.settings.prompt_tokens
+        tokens = torch.randint(len(table), (length,), generator=self.generator("prompt")).tolist()
+        if self.settings.prompt_start == "labels":
+            tokens = self.codec.tokens(" ".join(self.tasks[-1].labels)) + tokens
+        self.train_weights("prompt", table[tokens[:length]])
 
     def adapt(self, state: State, rows: Sequence[Row], task: int) -> Adaptation:
         newest_first = stacked(state, "prompt")[: task + 1].flip(0)
