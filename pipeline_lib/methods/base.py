@@ -167,7 +167,7 @@ class Method(Declaration):
         return [rows[item] for item in items]
 
     def read_all(self, rows: Sequence[Row], state: State, **changes: Any) -> list[Tensor]:
-        """Each row's log-probabilities along its target, with no dropout or gradient. `changes` go to the adaptation."""
+        """Each row's log-probabilities along its target, no dropout or gradient. `changes` edit the adaptation."""
         found: dict[int, Tensor] = {}
         last = len(self.tasks) - 1
         with torch.no_grad():

@@ -1,0 +1,153 @@
+"""The comparisons of one model's training and evaluation. Each yields lines of a table."""
+
+from collections import Counter
+from collections.abc import Iterator
+from contextlib import ExitStack
+from dataclasses import dataclass
+from pathlib import Path
+
+from benchmarks.ours import Ours
+from benchmarks.sides import Side
+from benchmarks.stock import Stock
+from benchmarks.workload import Workload, some
+from pipeline_lib.data.examples import ExampleSet
+from pipeline_lib.spec.registry import registry
+
+Lines = Iterator[tuple[str, str]]
+MAX_ANSWER_TOKENS = 50
+
+
+@dataclass
+class Comparisons:
+    workload: Workload
+    train: list[ExampleSet]
+    test: list[ExampleSet]
+    rows: int
+    """Test rows for each task."""
+    updates: int
+    """For each task."""
+    seed: int
+    scratch: Path
+
+    def training(self) -> Lines:
+        seconds: Counter[str] = Counter()
+        with Side(Ours, self.workload) as ours, Side(Stock, self.workload) as stock:
+            stock.call("begin_task")
+            ours.call("learn", "olora", "olora", self._samples(8)[:1])
+            batches = self._samples(self.updates * self.workload.rows_per_update)
+            for side in (ours, stock):
+                side.call("train", some(batches[0], self.workload.rows_per_update, self.seed))
+            for rows in batches:
+                seconds.update(ours=ours.time("train", rows), stock=stock.time("train", rows))
+            yield "training against stock", f"{seconds['stock'] / seconds['ours']:.2f}x"
+            yield "  peak memory, ours / stock", f"{ours.peak_gigabytes():.2f} / {stock.peak_gigabytes():.2f} GB"
+            yield from self._rates(ours, batches, seconds["ours"], passes=2)
+
+    def evaluation(self) -> Lines:
+        adapter, seconds, equal = self._adapter(), Counter[str](), Counter[str]()
+        tests = [some(rows, self.rows, self.seed) for rows in self.test]
+        with ExitStack() as stack:
+            ours = stack.enter_context(self._answering())
+            stock, tuned = (stack.enter_context(Side(Stock, self.workload, adapter, tune)) for tune in (False, True))
+            for side in (ours, stock, tuned):
+                side.call("answer", some(tests[0], 8, self.seed), 2)
+            compared, ratios = 0, {}
+            for rows in tests:
+                about = ours.call("describe", rows)
+                answers = ours.call("answer", rows, self._limit(about))
+                seconds["ours"] += ours.seconds
+                whole = [index for index, shortened in enumerate(about["shortened"]) if not shortened]
+                compared += len(whole)
+                for name, side in (("stock", stock), ("tuned", tuned)):
+                    theirs = side.call("answer", rows, self._limit(about))
+                    seconds[name] += side.seconds
+                    equal[name] += sum(answers[index] == theirs[index] for index in whole)
+                ratios[rows.task.name] = stock.seconds / ours.seconds
+            yield "evaluation against stock", f"{seconds['stock'] / seconds['ours']:.2f}x"
+            yield "  against tuned stock", f"{seconds['tuned'] / seconds['ours']:.2f}x"
+            yield "  on the worst task", f"{min(ratios.values()):.2f}x ({min(ratios, key=ratios.__getitem__)})"
+            if not self.workload.shape:
+                yield "  answers equal to stock's", f"{equal['stock']} of {compared} rows that were not shortened"
+            yield "  peak memory, ours / stock", f"{ours.peak_gigabytes():.2f} / {stock.peak_gigabytes():.2f} GB"
+            yield from self._rates(ours, tests, seconds["ours"], passes=1)
+
+    def overheads(self) -> Lines:
+        """What CGCL and fourteen earlier tasks add."""
+        seconds: Counter[str] = Counter()
+        with self._answering() as ours:
+            ours.call("copy_block", "late", 15)
+            for rows in (some(rows, self.rows // 2, self.seed) for rows in self.test):
+                limit = self._limit(ours.call("describe", rows))
+                ours.call("answer", rows, 1)  # each new shape is slower the first time
+                seconds.update({f"answer {key}": ours.time("answer", rows, limit, key) for key in ("olora", "late")})
+            first = self._samples(8)[:1]
+            ours.call("learn", "olora", "olora", first)
+            ours.call("learn", "cgcl", "olora+cgcl", first)
+            ours.call("copy_block", "late", 15)
+            keys = ["olora", "cgcl", "late"]
+            for rows in self._samples(self.updates * self.workload.rows_per_update):
+                keys.append(keys.pop(0))  # so that none is always the first to meet a shape
+                seconds.update({key: ours.time("train", rows, key) for key in keys})
+        yield "CGCL's update against O-LoRA's", f"{seconds['cgcl'] / seconds['olora']:.2f}x the time"
+        yield "task 15's update against task 1's", f"{seconds['late'] / seconds['olora']:.2f}x the time"
+        yield (
+            "task 15's evaluation against task 1's",
+            f"{seconds['answer late'] / seconds['answer olora']:.2f}x the time",
+        )
+
+    def memory(self) -> Lines:
+        rows = next(rows for rows in self.test if rows.task.name == "agnews")
+        with self._answering() as ours:
+            limit = self._limit(ours.call("describe", some(rows, 1, self.seed)))
+            for count in (3 * self.rows, 30 * self.rows):
+                answers = ours.call("answer", some(rows, count, self.seed), limit)
+                yield f"peak memory over {len(answers)} rows of agnews", f"{ours.peak_gigabytes():.2f} GB"
+
+    def methods(self) -> Lines:
+        """Two whole stages of each method, then answers of a label's length, as multiples of O-LoRA's time."""
+        names = [f"inclora+{name}" if kind.is_modifier else name for name, kind in registry().items()]
+        samples = [some(rows, 100, self.seed) for rows in self.train if rows.task.name in ("dbpedia", "agnews")]
+        test = some(next(rows for rows in self.test if rows.task.name == "dbpedia"), self.rows, self.seed)
+        with Side(Ours, self.workload) as ours:
+            limit = ours.call("describe", test)["label_tokens"]
+
+            def times(name: str) -> tuple[float, float]:
+                return ours.time("learn", "timed", name, samples, 10 * self.updates), ours.time(
+                    "answer", test, limit, "timed"
+                )
+
+            times("olora")
+            reference = times("olora")
+            for name in names:
+                learning, answering = (taken / base for taken, base in zip(times(name), reference, strict=True))
+                yield name, f"learns in {learning:.2f}x, answers in {answering:.2f}x"
+
+    def _samples(self, count: int) -> list[ExampleSet]:
+        whole_updates = [min(count, len(rows.examples) // 8 * 8) for rows in self.train]
+        return [some(rows, size, self.seed) for rows, size in zip(self.train, whole_updates, strict=True)]
+
+    def _limit(self, about: dict) -> int:
+        """Random weights never end an answer, so theirs stop where the longest label would."""
+        return about["label_tokens"] if self.workload.shape else MAX_ANSWER_TOKENS
+
+    def _adapter(self) -> Path:
+        folder = self.scratch / "adapter"
+        if not folder.exists():
+            with Side(Ours, self.workload) as ours:
+                ours.call("learn", "olora", "olora", self._samples(8)[:1])
+                ours.call("learn_to_answer", self._samples(32), 1 if self.workload.shape else 40, folder)
+                ours.call("save", folder / "state.pt")
+        return folder
+
+    def _answering(self) -> Side:
+        state = self._adapter() / "state.pt"
+        ours = Side(Ours, self.workload)
+        ours.call("load", state, self._samples(8)[0])
+        return ours
+
+    def _rates(self, ours: Side, sets: list[ExampleSet], seconds: float, passes: int) -> Lines:
+        described = [ours.call("describe", rows) for rows in sets]
+        peak = max(ours.call("multiply", 20) / ours.seconds for _ in range(3))
+        reached = passes * sum(about["operations"] for about in described) / seconds
+        yield "  tokens a second", f"{sum(about['tokens'] for about in described) / seconds:,.0f}"
+        yield "  share of the matrix-product rate", f"{reached / peak:.0%} of {peak / 1e9:,.0f} GFLOP/s"
