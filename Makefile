@@ -30,12 +30,14 @@ lint: $(INSTALLED)
 	$(BIN)/mypy
 
 test: lint
-	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses 2
+	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses 2 --dist loadfile
 
+# That Slurm has no network, so WordNet is fetched first.
 test-cluster: $(INSTALLED)
 	@if [ -n "$(WITH_SLURM)" ] && ! { [ -x "$(WITH_SLURM)" ] && [ "$$(id -u)" = 0 ]; }; then \
 		echo "Skipping the cluster tests: they need root and $(WITH_SLURM)."; \
 	else \
+		$(BIN)/python -m pipeline_lib.jobs wordnet '{"location": null}' && \
 		OMP_NUM_THREADS=1 $(WITH_SLURM) $(BIN)/pytest -m cluster tests/cluster; \
 	fi
 

@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 
+from pipeline_lib.data.checks import check_splits
 from pipeline_lib.data.codec import Codec
 from pipeline_lib.data.examples import ExampleSet
 from pipeline_lib.data.model_files import model_folder
@@ -30,5 +31,13 @@ def check_experiment(experiment: Experiment) -> None:
 
 
 def _check_files(plan: Plan) -> list[Task]:
-    splits = [job for job in plan.data.values() if isinstance(job, Split) and job.part == "train"]
-    return [ExampleSet.read(split.path).task for split in splits]
+    """Compare each training file with its test file, if the experiment reads one, and return the tasks."""
+    tasks = []
+    for split in plan.data.values():
+        if isinstance(split, Split) and split.part == "train":
+            train = ExampleSet.read(split.path)
+            test = Split(source=split.source, part="test").path
+            if test in plan.data:
+                check_splits(train, ExampleSet.read(test))
+            tasks.append(train.task)
+    return tasks

@@ -4,8 +4,12 @@ import os
 import shlex
 import shutil
 import sys
+from contextlib import suppress
+from importlib.metadata import files
 from pathlib import Path
 from typing import Any
+
+from filelock import FileLock
 
 from pipeline_lib.errors import UserError
 from pipeline_lib.files import BUNDLE, write_text
@@ -20,6 +24,7 @@ from pipeline_lib.spec.stages import Evaluation, Stage
 PACK_SETTING = "pack_chains"
 SNAPSHOT_VARIABLE = "CGCL_SUBMITTED_EXPERIMENT"
 NAMED_FAILURES = 10
+ALIVE_LOCK = "alive.lock"
 
 
 class Invocation:
@@ -31,7 +36,7 @@ class Invocation:
         self.plan = Plan(self._experiment(overrides))
         self.graph = Graph(self.plan)
         self.report_marker = report_marker(self.plan)
-        self.failures: list[str] | None = None
+        self.failures: list[Path] | None = None
 
     def _experiment(self, overrides: dict[str, Any]) -> Experiment:
         if self.workflow.remote_exec and SNAPSHOT_VARIABLE in os.environ:
@@ -45,13 +50,15 @@ class Invocation:
         """The start of each job's command."""
         if not uses_conda:
             return shlex.quote(sys.executable)
-        # The environment holds only the dependencies. A link adds this package, without whatever lies beside it.
+        # The environment holds only the dependencies. Links add this package, without whatever lies beside it.
         package = Path(__file__).resolve().parents[1]
-        link = Path(".snakemake", "cgcl", digest(str(package)), package.name).absolute()
-        if not link.is_symlink():
-            link.parent.mkdir(parents=True, exist_ok=True)
-            link.symlink_to(package)
-        return f"PYTHONPATH={shlex.quote(str(link.parent))} python"
+        metadata = [Path(file.locate()).parent for file in files("cgcl") or [] if file.name == "METADATA"]
+        links = Path(".snakemake", "cgcl", digest(*map(str, (package, *metadata)))).absolute()
+        links.mkdir(parents=True, exist_ok=True)
+        for target in (package, *metadata):
+            with suppress(FileExistsError):
+                (links / target.name).symlink_to(target)
+        return f"PYTHONPATH={shlex.quote(str(links))} python"
 
     def start(self) -> None:
         if self.workflow.touch:
@@ -60,6 +67,8 @@ class Invocation:
         snapshot = self.graph.gates.absolute() / "experiment.json"
         write_text(snapshot, self.plan.experiment.model_dump_json())
         os.environ[SNAPSHOT_VARIABLE] = str(snapshot)
+        # Held until this process ends, so that `cgcl status` can tell a running workflow from a killed one.
+        self.alive = FileLock(snapshot.with_name(ALIVE_LOCK)).acquire()
         dag = self.workflow.dag
         pending = [job for job in dag.needrun_jobs() if job.rule.name in {"train", "evaluate"}]
         for job in pending:
@@ -73,8 +82,7 @@ class Invocation:
 
     def fail(self) -> None:
         self.succeed()
-        failed = [member for job in self.workflow.scheduler.failed for member in (job if job.is_group() else [job])]
-        self.failures = sorted(str(log) for job in failed for log in job.log if Path(log).exists())
+        self.failures = sorted(log for job in self.workflow.scheduler.failed for log in _last_log(job))
         if any(evaluation.summary.exists() for evaluation in self.plan.evaluations.values()):
             print(self._report_so_far())
 
@@ -103,10 +111,17 @@ def _discard(job: object) -> None:
                 scoring.predictions.unlink(missing_ok=True)
 
 
-def _describe(logs: list[str]) -> str:
+def _last_log(job: Any) -> list[Path]:
+    """In a packed chain, that of the step which was running. A job that never started has none."""
+    logs = [Path(log) for step in (job if job.is_group() else [job]) for log in step.log]
+    written = [log for log in logs if log.exists() and log.stat().st_size]
+    return sorted(written, key=lambda log: log.stat().st_mtime_ns)[-1:]
+
+
+def _describe(logs: list[Path]) -> str:
     lines = ["", "Not everything finished. Running the same command again does only what is missing."]
     for log in logs[:NAMED_FAILURES]:
-        ending = Path(log).read_text(encoding="utf-8", errors="replace").splitlines()[-3:]
+        ending = log.read_text(encoding="utf-8", errors="replace").splitlines()[-3:]
         lines += [f"Log: {log}", *(f"    {line}" for line in ending)]
     if len(logs) > NAMED_FAILURES:
         lines.append(f"`cgcl status` lists the other {len(logs) - NAMED_FAILURES}.")

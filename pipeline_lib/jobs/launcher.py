@@ -1,6 +1,7 @@
 """Starts training or evaluation on the job's devices: in this process, or as ranks under torchrun."""
 
 import os
+import shutil
 import socket
 import sys
 import tempfile
@@ -21,6 +22,7 @@ def train(stage: Stage, granted: str) -> None:
     if is_current(stage):
         print(f"{stage.key} is already trained", file=sys.stderr)
     else:
+        shutil.rmtree(stage.marker.parent, ignore_errors=True)  # what a killed job left, or an outdated stage
         with placed(stage, int(granted)) as (here, ranks):
             _start("train-rank", here, ranks)
     # Snakemake ignores a newer input whose content is the same, so the marker must change with the weights.
@@ -56,6 +58,8 @@ def _start(kind: str, job: Stage | Evaluation, ranks: int) -> None:
     # A container's own launcher may have set these, and the engine would wait for ranks that never come.
     for name in ("RANK", "LOCAL_RANK", "WORLD_SIZE"):
         os.environ.pop(name, None)
+    # Written at once, so that even a job killed while it loads the model leaves a log.
+    print(f"{job.key}: {ranks} process(es) on {socket.gethostname()}", file=sys.stderr, flush=True)
     if ranks == 1:
         run_job(kind, job.model_dump_json())
     else:

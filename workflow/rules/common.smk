@@ -1,6 +1,7 @@
 """The experiment, and what all rules share."""
 
 import atexit
+import gc
 import sys
 
 from snakemake.settings.types import DeploymentMethod
@@ -9,6 +10,8 @@ from pipeline_lib.errors import UserError
 from pipeline_lib.jobs.invocation import Invocation
 from pipeline_lib.spec.identity import STORE
 from pipeline_lib.spec.stages import LOGS, STAGES
+
+gc.set_threshold(100_000)  # the graph is millions of lasting objects, and no garbage
 
 try:
     invocation = Invocation(workflow)
@@ -36,13 +39,14 @@ def job_for(pattern, wildcards):
     return graph.jobs[str(pattern).format(**wildcards)]
 
 
+def undated(paths):
+    return [ancient(str(path)) for path in paths]
+
+
+def data_and_gates(job):
+    # Gates belong to the submitting process, which passed them before it queued the job.
+    return undated(graph.rows(job) + (graph.gates_before(job) if workflow.is_main_process else []))
+
+
 def inputs_of(pattern):
-    """The data files and gates of the job that writes `pattern`."""
-
-    def inputs(wildcards):
-        job = job_for(pattern, wildcards)
-        # Gates belong to the submitting process, which passed them before it queued the job.
-        gates = graph.gates_before(job) if workflow.is_main_process else []
-        return [ancient(str(path)) for path in graph.rows(job) + gates]
-
-    return inputs
+    return lambda wildcards: data_and_gates(job_for(pattern, wildcards))

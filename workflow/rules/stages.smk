@@ -11,11 +11,11 @@ THREADS = min(8, max(1, (workflow.resource_settings.cores or 1) // 2))
 chains = Chains(plan) if invocation.packs_chains else None
 
 
-def earlier_work(pattern):
+def stage_inputs_of(pattern):
     def inputs(wildcards):
         job = job_for(pattern, wildcards)
-        in_line = [ancient(str(path)) for path in chains.before[job.key]] if chains else []
-        return graph.earlier_work(job) + in_line
+        in_line = undated(chains.before[job.key]) if chains else []
+        return [str(path) for path in graph.earlier_work(job)] + in_line + data_and_gates(job)
 
     return inputs
 
@@ -38,8 +38,7 @@ def request(pattern, amount):
 
 rule train:
     input:
-        earlier_work(MARKER),
-        inputs_of(MARKER),
+        stage_inputs_of(MARKER),
     output:
         MARKER,
     log:
@@ -62,8 +61,7 @@ rule train:
 
 rule evaluate:
     input:
-        earlier_work(SUMMARY),
-        inputs_of(SUMMARY),
+        stage_inputs_of(SUMMARY),
     output:
         SUMMARY,
     log:
@@ -84,6 +82,6 @@ rule evaluate:
 
 
 if chains:  # one allocation has one partition and one set of GPUs
-    for name, resource in workflow.get_rule("train").resources.items():
-        if name not in {"mem_mb", "runtime"}:
-            workflow.get_rule("evaluate").resources[name] = resource
+    of_train, of_evaluate = workflow.get_rule("train").resources, workflow.get_rule("evaluate").resources
+    for name in {*of_train, *of_evaluate} - {"mem_mb", "runtime"}:
+        of_evaluate[name] = of_train[name] if name in of_train else None

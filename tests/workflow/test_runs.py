@@ -1,0 +1,211 @@
+"""Whole experiments on this machine: what they leave, what they redo, and how they recover."""
+
+import json
+import shutil
+import sys
+from types import SimpleNamespace
+
+import pyarrow.parquet as pq
+import pytest
+
+from pipeline_lib.data.wordnet import fetch_wordnet
+from pipeline_lib.spec.identity import STORE
+from tests.support import ROOT
+from tests.workflow.project import TASKS, Project, job_counts, stages_in
+
+HUB_MODEL = "lab/tiny-t5"
+AWKWARD = 'it\'s "5%" & $HOME `id`'
+CGCL = {"name": "olora+cgcl", "label": "{input} " + AWKWARD}
+RUN_WORKFLOW = (
+    "import sys, pathlib; from pipeline_lib.jobs.workflow import run_workflow; "
+    "sys.exit(run_workflow(pathlib.Path(sys.argv[1]), sys.argv[2:]))"
+)
+
+
+@pytest.fixture(scope="module")
+def new_project(tmp_path_factory, tiny_t5):
+    """Projects with filled caches, and no way to fetch anything."""
+    fetch_wordnet(None)
+    home = tmp_path_factory.mktemp("offline")
+    repository = home / "hub" / "models--lab--tiny-t5"
+    shutil.copytree(tiny_t5, repository / "snapshots" / ("a" * 40))
+    (repository / "refs").mkdir()
+    (repository / "refs" / "main").write_text("a" * 40)
+    offline = {"HF_HUB_CACHE": str(home / "hub"), "PIP_NO_INDEX": "1"}
+    settings = {"name": AWKWARD, "models": [HUB_MODEL], "methods": [CGCL]}
+    return lambda **changes: Project(tmp_path_factory.mktemp("run") / "my work", dict(offline), **settings | changes)
+
+
+@pytest.fixture(scope="module")
+def unbroken(new_project):
+    project = new_project()
+    project.first_run = project.run()
+    return project
+
+
+@pytest.fixture
+def finished(unbroken, tmp_path):
+    return unbroken.copy(tmp_path / "copy")
+
+
+def test_an_offline_run_scores_each_stage_on_the_tasks_so_far(unbroken):
+    scores = unbroken.scores()
+    assert [(row["stage"], row["task"]) for row in scores] == [
+        (str(stage), task) for stage in (1, 2, 3) for task in list(TASKS)[:stage]
+    ]
+    assert {(row["model"], row["method"], row["rows"]) for row in scores} == {(HUB_MODEL, CGCL["label"], "6")}
+    assert CGCL["label"] in unbroken.first_run.stdout
+
+
+def test_progress_is_on_the_screen_and_in_the_log(unbroken):
+    (log,) = (unbroken.folder / STORE / "logs" / "train").rglob("03-thing-*.log")
+    progress = log.read_text().splitlines()[-1]
+    assert "3/3" in progress
+    assert progress in unbroken.first_run.stderr
+
+
+def test_running_again_does_nothing_but_print_the_table(finished):
+    again = finished.call(sys.executable, "-c", RUN_WORKFLOW, finished.configure())
+    assert (again.returncode, job_counts(again)) == (0, {})
+    assert CGCL["label"] in again.stdout
+
+
+@pytest.mark.parametrize(
+    ("changes", "stages"),
+    [
+        ({"seeds": [0, 1]}, (3, 3)),
+        ({"methods": [CGCL, "olora"]}, (3, 3)),
+        ({"orders": {"renamed": list(TASKS), "other": ["colour", "thing"]}}, (1, 1)),
+        ({"train": {"steps": 3, "batch_size": 4, "learning_rate": 0.02}}, (3, 3)),
+        ({"test_samples": 4}, (0, 3)),
+        ({"report": {"confidence": 0.9}, "compute": {"ranks": 2}, "device": "auto"}, (0, 0)),
+    ],
+)
+def test_only_what_changed_is_redone(finished, changes, stages):
+    pending = finished.pending(**changes)
+    assert stages_in(pending) == stages
+    assert pending["report"] == 1
+
+
+def test_other_resources_redo_nothing(finished):
+    resources = ["--set-resources", "train:slurm_partition=other", "train:runtime=5", "train:gpu=2"]
+    assert finished.pending(f"--profile={ROOT / 'slurm'}", *resources) == {}
+
+
+def test_editing_a_training_file_redoes_that_stage_and_the_later_ones(finished):
+    with (finished.folder / "mood.csv").open("a") as file:
+        file.write("one more row,good\n")
+    assert stages_in(finished.pending()) == (2, 2)
+
+
+def test_deleting_a_stage_redoes_it_and_the_later_ones(finished):
+    shutil.rmtree(finished.stored("trained")[1].parent)
+    assert stages_in(finished.pending()) == (2, 2)
+
+
+def test_a_forced_stage_really_is_trained_again_here_on_two_ranks(finished):
+    before = finished.written_at()
+    marker = finished.stored("trained")[-1]
+    finished.run("--forcerun", marker.relative_to(finished.folder), compute={"ranks": 2})
+    assert [finished.written_at()[key] == time for key, time in before.items()] == [True, True, False]
+    for record in (marker.parent / "checkpoint" / "stage.json", *marker.parent.glob("scores-*.json")):
+        assert json.loads(record.read_text())["machine"]["ranks"] == 2
+
+
+def test_the_report_follows_the_settings_there_and_back(finished):
+    whole = finished.scores()
+    assert stages_in(job_counts(finished.run(orders={"mine": ["colour", "mood"]}))) == (0, 0)
+    assert [row["predictions"] for row in finished.scores()] == [row["predictions"] for row in whole[:3]]
+    finished.run()
+    assert finished.scores() == whole
+
+
+def test_old_numbers_never_stand_under_new_settings(finished):
+    finished.sabotage("kill-everything", "01-colour")
+    finished.run(succeeds=False, train={"steps": 1})
+    assert finished.scores() == []
+
+
+def test_snakemakes_own_report_holds_the_results(finished):
+    finished.snakemake("--report", "workflow.html")
+    page = (finished.folder / "workflow.html").read_text()
+    assert "scores.csv" in page
+    assert "report.html" in page
+
+
+@pytest.mark.parametrize(
+    ("cache", "remedy"), [("HF_HUB_CACHE", "hf download lab/tiny-t5"), ("CGCL_CACHE", "set wordnet")]
+)
+def test_an_emptied_cache_stops_new_work_before_it_starts(finished, tmp_path, cache, remedy):
+    finished.environment[cache] = str(tmp_path / "empty")
+    assert finished.pending() == {}
+    failed = finished.run(succeeds=False, seeds=[0, 1], orders={"mine": ["colour"]})
+    assert remedy in failed.stderr.partition("Not everything finished")[2]
+    assert not list((finished.folder / STORE / "logs").glob("train/*/*/*seed1"))
+
+
+def test_a_label_that_the_model_cannot_write_stops_all_training(new_project):
+    project = new_project(methods=["olora"], orders={"mine": ["colour", "mood"]})
+    for file in project.folder.glob("mood*.csv"):
+        file.write_text(file.read_text().replace(",good", ",好"), encoding="utf-8")
+    failed = project.run(succeeds=False)
+    assert f"model {HUB_MODEL}" in failed.stderr
+    assert "好" in failed.stderr
+    assert not (project.folder / STORE / "logs" / "train").exists()
+
+
+@pytest.fixture(scope="module")
+def troubled(new_project):
+    """The unbroken run again, beside another method. All is killed in task 2; then one seed fails; then all is well."""
+    others = {"methods": ["olora"], "seeds": [0, 1, 2], "orders": {"short": ["colour"]}, "table": "others"}
+    project = new_project(grids=[{}, others])
+    project.sabotage("kill-everything", "02-mood")
+    project.run(succeeds=False)
+    story = SimpleNamespace(project=project, after_kill=project.written_at(), torn=project.stored(".partial-*"))
+    story.locked = project.run(succeeds=False)
+    project.run("--unlock")
+
+    for marker in project.stored("trained"):
+        if "seed1" in str(marker):  # it may have had its turn before the kill
+            shutil.rmtree(marker.parent)
+    project.sabotage("raise", "seed1/01-colour")
+    story.failed = project.run(succeeds=False)
+    story.partial_scores = project.scores()
+    story.last = project.run()
+    return story
+
+
+def test_a_kill_while_writing_loses_only_that_stage(troubled, unbroken):
+    first, second, _ = unbroken.weights()
+    assert len(troubled.torn) == 1
+    assert second not in troubled.after_kill
+    assert "--unlock" in troubled.locked.stderr
+    assert troubled.project.written_at()[first] == troubled.after_kill[first]
+    assert troubled.project.stored(".partial-*") == []
+
+
+def test_the_same_seed_gives_the_same_answer_whatever_else_happens(troubled, unbroken):
+    assert unbroken.weights().items() < troubled.project.weights().items()
+    assert unbroken.predictions().items() < troubled.project.predictions().items()
+    data = list((unbroken.folder / STORE / "data").glob("*/*.parquet"))
+    assert {file.parent.name for file in data} == {"splits", "samples", "noisy", "scored"}
+    for file in data:
+        assert pq.read_table(troubled.project.folder / file.relative_to(unbroken.folder)) == pq.read_table(file)
+
+
+def test_another_seed_is_stored_beside_the_first(troubled):
+    project = troubled.project
+    assert len({weights for key, weights in project.weights().items() if "/olora/" in key}) == 3
+    samples = (project.folder / STORE / "data" / "samples").glob("colour-*.parquet")
+    assert len({tuple(pq.read_table(file)["row"].to_pylist()) for file in samples}) == 3
+
+
+def test_a_failed_seed_is_named_and_the_others_finish(troubled):
+    log, _, ending = troubled.failed.stderr.partition("\nLog: ")[2].partition("\n")
+    assert "/olora/n8-seed1/01-colour" in log
+    assert "No space left on device" in ending
+    assert [row["seed"] for row in troubled.partial_scores if row["method"] == "olora"] == ["0", "2"]
+    assert len(troubled.partial_scores) == 6 + 2
+    assert "Missing 1 of 3 runs" in troubled.failed.stdout
+    assert stages_in(job_counts(troubled.last)) == (1, 1)
+    assert "Missing" not in troubled.last.stdout
