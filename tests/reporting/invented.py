@@ -104,7 +104,7 @@ def _write_stage(run, stage, substitutes, counts):
         model_revision="df1b051c49625cf57a3d0d8d3863ed4d13564fe4",
         weights_sha256="0" * 64,
         previous_sha256=None,
-        notes={"buffer": "x" * 10_000} if method.stores_examples else {},
+        notes={"buffer": "x" * 10_000} if "replay" in method.name else {},
         counts=counts,
         origin=Origin(content_id=f"train-{task}", substitute=task in substitutes),
         rows=min(stage.samples, 250) if task == "cb" else stage.samples,
