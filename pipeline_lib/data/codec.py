@@ -44,7 +44,7 @@ class Codec:
         self.tokenizer = loaded.backend_tokenizer
         self.tokenizer.no_padding()
         self.tokenizer.no_truncation()
-        self.tokenizer.encode_special_tokens = True  # a "</s>" in a user's text stays text
+        self.tokenizer.encode_special_tokens = True  # an "<|endoftext|>" in a user's text stays text
         self.end_token: int = loaded.eos_token_id
         self.max_source_tokens = max_source_tokens
         self._answer_follows = ANSWER_CUE if model_family(folder) == "llama" else ""

@@ -8,6 +8,7 @@ import tempfile
 import time
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager, suppress
+from itertools import product
 from pathlib import Path
 from typing import Any
 
@@ -34,15 +35,15 @@ def visible_gpus() -> list[str]:
 
 
 @contextmanager
-def claim(gpus: list[str], count: int) -> Iterator[list[str]]:
+def claim(gpus: list[str], count: int, jobs_per_gpu: int = 1) -> Iterator[list[str]]:
     """Wait until `count` of these GPUs are free, and hold them. The system frees those of a killed job."""
     while True:
         with ExitStack() as locks:
             held: list[str] = []
-            for gpu in gpus:
-                if len(held) < count:
+            for turn, gpu in product(range(jobs_per_gpu), gpus):
+                if len(held) < count and gpu not in held:
                     with suppress(Timeout):
-                        locks.enter_context(_lock(gpu).acquire(blocking=False))
+                        locks.enter_context(_lock(gpu, turn).acquire(blocking=False))
                         held.append(gpu)
             if len(held) == count:
                 yield held
@@ -50,7 +51,7 @@ def claim(gpus: list[str], count: int) -> Iterator[list[str]]:
         time.sleep(0.5)
 
 
-def _lock(gpu: str) -> FileLock:
+def _lock(gpu: str, turn: int) -> FileLock:
     # Slurm may number each job's GPUs from 0, so the name alone does not tell one device.
-    name = digest(os.getuid(), os.environ.get("SLURM_JOB_ID"), gpu)
+    name = digest(os.getuid(), os.environ.get("SLURM_JOB_ID"), gpu, turn)
     return FileLock(Path(tempfile.gettempdir()) / f"cgcl-gpu-{name}.lock")

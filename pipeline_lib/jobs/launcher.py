@@ -48,7 +48,7 @@ def placed(stage: Stage, granted: int) -> Iterator[tuple[Stage, int]]:
                 f"this job needs {ranks} GPU(s) and sees {len(gpus)} on {socket.gethostname()}. "
                 "Check the profile's GPU request and compute.ranks, or set device: cpu"
             )
-    with claim(gpus, ranks if gpus else 0) as mine:
+    with claim(gpus, ranks if gpus else 0, stage.compute.jobs_per_gpu) as mine:
         os.environ["CUDA_VISIBLE_DEVICES"] = ",".join(mine)
         yield stage, ranks
 

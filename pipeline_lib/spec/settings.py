@@ -83,6 +83,8 @@ class Compute(Schema):
 
     ranks: PositiveInt | None = None
     """Processes in a job. By default one for each GPU granted, or one on a CPU."""
+    jobs_per_gpu: PositiveInt = 1
+    """Jobs on one machine that may share a GPU. A small model leaves most of one idle."""
     micro_batch_tokens: PositiveInt | None = None
     """Tokens in one pass through the model. By default chosen from the model's size and the device."""
     zero_stage: int = 2

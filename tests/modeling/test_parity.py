@@ -198,3 +198,14 @@ def test_hidden_states_match_stock(architecture, devices):
     stack = backbone.model.encoder if backbone.family == "t5" else backbone.model.model
     stock = [stack(torch.tensor(row.source[None], device=devices.device)).last_hidden_state[0] for row in rows]
     torch.testing.assert_close(backbone.hidden_states(rows), torch.cat(stock), atol=1e-4, rtol=1e-4)
+
+
+def test_dropout_acts_in_as_many_places_as_stocks(tiny_t5):
+    """Masks differ, so the two are compared by how far dropout scatters the logits."""
+    backbone, codec = load(tiny_t5)
+    lora, rows = random_lora(backbone), toy_rows(codec)
+    stock = stock_with(tiny_t5, backbone, lora).train()
+    with torch.no_grad():
+        ours = torch.stack([backbone.read(rows, Adaptation(lora, SCALE), with_dropout=True).logits for _ in range(100)])
+        theirs = torch.stack([stock_loss_and_logits(stock, rows)[1] for _ in range(100)])
+    assert ours.var(0).mean().item() == pytest.approx(theirs.var(0).mean().item(), rel=0.03)

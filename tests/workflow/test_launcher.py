@@ -5,6 +5,7 @@ import os
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack
 from pathlib import Path
 
 import pytest
@@ -101,3 +102,9 @@ def test_two_jobs_share_a_node(make_stage, tmp_path):
     for own in ("MASTER_PORT", "TMPDIR"):
         assert ranks[0][own] == ranks[1][own] != ranks[2][own] == ranks[3][own]
     assert {(rank["OMP_NUM_THREADS"], rank["ARGUMENT"]) for rank in ranks} == {("2", argument)}
+
+
+def test_jobs_that_may_share_gpus_spread_over_them_first():
+    with ExitStack() as jobs:
+        held = [jobs.enter_context(claim(["0", "1"], 1, jobs_per_gpu=2)) for _ in range(4)]
+    assert held == [["0"], ["1"], ["0"], ["1"]]

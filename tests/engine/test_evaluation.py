@@ -1,0 +1,62 @@
+from dataclasses import replace
+
+import pandas as pd
+import pytest
+
+from pipeline_lib.data.examples import ExampleSet
+from pipeline_lib.engine import evaluate
+from pipeline_lib.engine.answering import Answer
+from pipeline_lib.engine.evaluate import evaluate_stage
+from pipeline_lib.engine.train import train_stage
+from pipeline_lib.methods.base import Method
+from pipeline_lib.spec.records import EvaluationRecord
+from tests.engine.ranks import sgd
+from tests.lessons import toy_run, train_all
+
+
+@pytest.fixture
+def run(tiny_t5):
+    run = toy_run(tiny_t5, "olora", tasks=2)
+    train_all(run)
+    return run
+
+
+def answer_with(monkeypatch, texts):
+    monkeypatch.setattr(evaluate, "answer_texts", lambda *_: [Answer(text, False, None) for text in texts])
+
+
+def scores(evaluation):
+    evaluate_stage(evaluation)
+    return EvaluationRecord.read(evaluation.summary).scores
+
+
+def test_only_the_whole_label_is_right_and_other_answers_are_counted_apart(run, monkeypatch):
+    written = ["RED.", "very  blue", "blue", "", "green", "Very Blue!", "red green"]
+    answer_with(monkeypatch, written)
+    [score] = scores(run.evaluations[0])
+    saved = pd.read_parquet(score.predictions)
+    assert saved.label.tolist() == ["red", "green", "very blue"] * 2 + ["red"]
+    assert saved.prediction.tolist() == written
+    assert (score.rows, score.correct, score.off_label) == (7, 3, 3)
+    assert ("green", "very blue", 1) in score.confusions
+
+
+def test_predictions_do_not_depend_on_test_labels(run):
+    [scoring] = run.evaluations[0].scorings
+    scores(run.evaluations[0])
+    before = pd.read_parquet(scoring.predictions)
+    rows = ExampleSet.read(scoring.rows)
+    replace(rows, examples=[replace(example, label="green") for example in rows.examples]).write(scoring.rows)
+    scoring.predictions.unlink()
+    scores(run.evaluations[0])
+    assert pd.read_parquet(scoring.predictions).prediction.tolist() == before.prediction.tolist()
+
+
+def test_stored_predictions_serve_only_the_weights_that_made_them(run, monkeypatch):
+    answer_with(monkeypatch, ["red"] * 7)
+    assert scores(run.evaluations[0])[0].correct == 3
+    answer_with(monkeypatch, ["green"] * 7)
+    assert scores(run.evaluations[0])[0].correct == 3
+    monkeypatch.setattr(Method, "optimiser", sgd)
+    train_stage(run.stages[0])
+    assert scores(run.evaluations[0])[0].correct == 2

@@ -1,0 +1,16 @@
+import pytest
+import torch
+
+from pipeline_lib.modeling.kernels import dropout
+
+
+def test_dropout_drops_its_share_keeps_the_mean_and_follows_the_seed():
+    x = torch.ones(1001, 333, requires_grad=True)
+    torch.manual_seed(0)
+    first, second = dropout(x, 0.1), dropout(x, 0.1)
+    first.sum().backward()
+    torch.manual_seed(0)
+    assert torch.equal(dropout(x, 0.1), first) and not torch.equal(first, second)
+    assert (first == 0).float().mean().item() == pytest.approx(0.1, abs=0.002)
+    assert first.unique().tolist() == pytest.approx([0, 1 / 0.9])
+    assert torch.equal(x.grad, first)
