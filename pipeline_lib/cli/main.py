@@ -22,6 +22,45 @@ app = typer.Typer(
 Config = Annotated[Path, Argument(metavar="FILE", help="An experiment's YAML file.")]
 Device = Annotated[Literal["auto", "cuda", "cpu"], Option(help="auto takes a GPU if there is one.")]
 Force = Annotated[bool, Option("--force", help="Replace --out if it exists.")]
+Source = Annotated[Path, Argument(metavar="FILE", help="An experiment's YAML file, or a stage's folder.")]
+Model = Annotated[
+    str | None, Option(metavar="NAME", help="Selects a run. Beside a stage's folder: where its model is now.")
+]
+Selector = Annotated[str | None, Option(metavar="NAME", help="Selects a run.")]
+Samples = Annotated[str | None, Option(metavar="N", help="Selects a run.")]
+Seed = Annotated[int | None, Option(metavar="N", help="Selects a run.")]
+Stage = Annotated[str | None, Option(metavar="N|TASK", help="A stage of the run. By default the last.")]
+
+
+@app.command()
+def init(folder: Annotated[Path, Argument(metavar="DIR", help="Made if it does not exist.")]) -> None:
+    """Start a folder with a commented experiment and a cluster profile."""
+    from pipeline_lib.commands.init import start_experiment
+
+    print(start_experiment(folder))
+
+
+@app.command()
+def doctor(
+    config: Annotated[Path | None, Argument(metavar="[FILE]", help="An experiment. By default the demo.")] = None,
+) -> None:
+    """Check devices, DeepSpeed, Slurm, WordNet and model access."""
+    from pipeline_lib.commands.doctor import examine
+
+    findings = examine(config)
+    print("\n".join(map(str, findings)))
+    raise typer.Exit(any(finding.verdict == "problem" for finding in findings))
+
+
+@app.command()
+def plan(
+    config: Config,
+    device: Annotated[Literal["auto", "cuda", "cpu"], Option(help="The device to estimate for.")] = "auto",
+) -> None:
+    """Count an experiment's work, and estimate its time and disk."""
+    from pipeline_lib.commands.plan import describe_plan
+
+    print(describe_plan(config, device))
 
 
 @app.command(context_settings={"allow_interspersed_args": False})
@@ -33,6 +72,14 @@ def run(
     from pipeline_lib.jobs.workflow import run_workflow
 
     raise typer.Exit(run_workflow(config, options or []))
+
+
+@app.command()
+def status(config: Config) -> None:
+    """Show which runs are done, running and failed."""
+    from pipeline_lib.commands.status import describe_status
+
+    print(describe_status(config))
 
 
 @app.command()
@@ -51,7 +98,9 @@ def evaluate(
     adapter: Annotated[Path, Option(metavar="DIR", help="A PEFT LoRA adapter, or a stage of any method.")],
     tasks: Annotated[str, Option(metavar="A,B", help="The tasks to score.")],
     out: Annotated[Path, Option(metavar="CSV", help="Gets task,test_row,label,prediction.")],
-    model: Annotated[str | None, Option(help="A Hub id or folder. By default the one that --adapter names.")] = None,
+    model: Annotated[
+        str | None, Option(metavar="NAME", help="A Hub id or folder. By default the one that --adapter names.")
+    ] = None,
     data_source: Annotated[
         str | None, Option(metavar="DIR", help="A folder or URL that mirrors the benchmark.")
     ] = None,
@@ -68,6 +117,51 @@ def evaluate(
 
     rows = TestRows(tasks, data_source, config, first)
     print(evaluate(adapter, model, rows, out, device=device, max_source_tokens=max_source_tokens, force=force))
+
+
+@app.command()
+def predict(
+    source: Source,
+    texts: Annotated[Path, Argument(metavar="TEXTS", help="CSV, TSV, JSON, JSON Lines, Parquet, or a text a line.")],
+    out: Annotated[Path, Option(metavar="CSV", help="Gets row,text,prediction,is_label,shortened.")],
+    task: Annotated[str | None, Option(metavar="NAME", help="Whose prompt to use, if the stage has several.")] = None,
+    column: Annotated[
+        list[str] | None, Option(metavar="NAME", help="Once for each field of the task. By default as in training.")
+    ] = None,
+    model: Model = None,
+    method: Selector = None,
+    samples: Samples = None,
+    order: Selector = None,
+    seed: Seed = None,
+    stage: Stage = None,
+    device: Device = "auto",
+    force: Force = False,
+) -> None:
+    """Label a file of new texts with a finished stage."""
+    from pipeline_lib.commands.predict import label_file
+    from pipeline_lib.commands.selection import Selectors, find_stage
+
+    saved = find_stage(source, Selectors(model, method, samples, order, seed, stage))
+    print(label_file(saved, texts, out, task, column, device=device, force=force))
+
+
+@app.command()
+def export(
+    source: Source,
+    out: Annotated[Path, Option(metavar="DIR", help="A new or empty folder.")],
+    merged: Annotated[bool, Option("--merged", help="Write a whole model in fp32, not an adapter.")] = False,
+    model: Model = None,
+    method: Selector = None,
+    samples: Samples = None,
+    order: Selector = None,
+    seed: Seed = None,
+    stage: Stage = None,
+) -> None:
+    """Write a stage as a standard PEFT adapter, or as a merged model."""
+    from pipeline_lib.commands.export import export_stage
+    from pipeline_lib.commands.selection import Selectors, find_stage
+
+    print(export_stage(find_stage(source, Selectors(model, method, samples, order, seed, stage)), out, merged=merged))
 
 
 def main() -> None:

@@ -84,7 +84,7 @@ def _summary(split: ExampleSet, labels: list[str], shortened: int) -> str:
     counts = {
         "off-label": sum(label not in split.task.labels for label in labels),
         "shortened": shortened,
-        "unlabelled in the file and dropped": split.origin.dropped_rows,
+        "dropped from the file": split.origin.dropped_rows,
     }
     notes = [f"{correct} of {len(labels)} rows", *(f"{count} {what}" for what, count in counts.items() if count)]
     if split.origin.substitute:

@@ -2,11 +2,15 @@
 
 import csv
 import os
-from collections.abc import Iterable, Sequence
+import re
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
+from tempfile import TemporaryDirectory
 
 from pipeline_lib.errors import UserError
 from pipeline_lib.files import atomically
+from pipeline_lib.reporting.plain import inert
 
 
 def check_writable(path: Path) -> None:
@@ -24,6 +28,27 @@ def check_new_file(path: Path, *, may_replace: bool) -> None:
         raise UserError(f"{path} exists. Choose another name, or replace it with --force")
 
 
+def check_empty_folder(path: Path) -> None:
+    check_writable(path / "file")
+    if path.exists() and any(path.iterdir()):
+        raise UserError(f"the folder {path} is not empty: choose another")
+
+
+@contextmanager
+def filling(folder: Path) -> Iterator[Path]:
+    """Yield a place whose files move into `folder` once all are written. The folder stays, as a shell may be in it."""
+    folder.mkdir(parents=True, exist_ok=True)
+    with TemporaryDirectory(dir=folder, prefix=".partial-") as scratch:
+        yield Path(scratch)
+        for file in Path(scratch).iterdir():
+            file.rename(folder / file.name)
+
+
 def write_csv(path: Path, header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
     with atomically(path.resolve()) as partial, partial.open("w", encoding="utf-8", newline="") as file:
-        csv.writer(file).writerows([header, *rows])
+        csv.writer(file).writerows(map(_as_text, row) for row in [header, *rows])
+
+
+def _as_text(cell: object) -> str:
+    """A label such as -1 is no formula, and stays as it is."""
+    return str(cell) if re.fullmatch(r"[+-]?[\d.]*", str(cell)) else inert(str(cell))

@@ -1,20 +1,22 @@
 """A stage or a PEFT adapter, loaded on this machine and ready to answer."""
 
 import sys
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 from pipeline_lib.commands.base_model import base_model_folder, repository
-from pipeline_lib.commands.selection import MAX_ANSWER_TOKENS, SavedStage
+from pipeline_lib.commands.selection import MAX_ANSWER_TOKENS, SavedStage, choose_task
 from pipeline_lib.data.answers import normalise
 from pipeline_lib.data.codec import Codec
 from pipeline_lib.data.model_files import obtain_model
+from pipeline_lib.data.tables import Row
+from pipeline_lib.data.user_texts import format_row
 from pipeline_lib.engine.answering import Answer, answer_texts
 from pipeline_lib.engine.assembly import assemble
 from pipeline_lib.engine.devices import Devices, open_devices
 from pipeline_lib.engine.progress import Progress
-from pipeline_lib.errors import UserError, unknown
+from pipeline_lib.errors import UserError
 from pipeline_lib.methods.base import Method
 from pipeline_lib.spec.models import resolve_model
 from pipeline_lib.spec.settings import Compute, Device, Precision, Training
@@ -35,13 +37,13 @@ class Predictor:
     def predict(self, texts: Iterable[str | Sequence[str]], task: str | None = None) -> list[str]:
         """Each text's label, or the model's own words where they are no label of the task.
 
-        A text is a string as it stands in the prompt, or a sequence with one value for each of the task's fields.
+        Where the task has several fields, a text is a sequence with one string for each.
         """
         if isinstance(texts, str):
             raise UserError("predict takes a list of texts, not one text")
         chosen = choose_task(self.method.tasks, task)
-        whole = [text if isinstance(text, str) else chosen.text(text) for text in texts]
-        return as_labels(chosen, self.answer(chosen, whole))
+        formatted = [_format(chosen, number, text) for number, text in enumerate(texts, 1)]
+        return as_labels(chosen, self.answer(chosen, formatted))
 
     def answer(self, task: Task, texts: Sequence[str], *, show_progress: bool = False) -> list[Answer]:
         self.method.codec.check(task, self.max_answer_tokens)
@@ -49,13 +51,13 @@ class Predictor:
         return answer_texts(self.method, task, texts, self.max_answer_tokens, self.devices, progress.show)
 
 
-def choose_task(tasks: Sequence[Task], name: str | None) -> Task:
-    by_name = {task.name: task for task in tasks}
-    if name is None and len(tasks) > 1:
-        raise UserError(f"say which task the texts are for, since each has its own prompt: {', '.join(by_name)}")
-    if name is not None and name not in by_name:
-        raise UserError(unknown("task", name, by_name))
-    return by_name[name] if name else tasks[0]
+def _format(task: Task, number: int, text: object) -> str:
+    cells = tuple(text) if isinstance(text, Iterable) and not isinstance(text, str | Mapping) else (text,)
+    strings = tuple(cell for cell in cells if isinstance(cell, str))
+    if not len(strings) == len(cells) == len(task.fields):
+        fields = ", ".join(field.name for field in task.fields)
+        raise UserError(f"texts, row {number}: task {task.name!r} needs one string for each of: {fields}")
+    return format_row(task, Row(number, strings), "texts")
 
 
 def as_labels(task: Task, answers: Iterable[Answer]) -> list[str]:

@@ -1,6 +1,6 @@
 """Finds the one stage that a user means: by its folder, or by an experiment's file and selectors."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -11,6 +11,7 @@ from pipeline_lib.spec.plan import Plan, Run
 from pipeline_lib.spec.records import RECORD_FILE, StageRecord
 from pipeline_lib.spec.settings import Grid
 from pipeline_lib.spec.stages import Stage
+from pipeline_lib.spec.task import Task
 
 MAX_ANSWER_TOKENS: int = Grid.model_fields["max_answer_tokens"].default
 _FACETS: dict[str, Callable[[Run], object]] = {
@@ -77,6 +78,15 @@ def trained_stages(run: Run) -> list[Stage]:
         if (stage.previous is None or stage.previous in trained) and is_current(stage):
             trained[stage.key] = stage
     return list(trained.values())
+
+
+def choose_task(tasks: Sequence[Task], name: str | None) -> Task:
+    by_name = {task.name: task for task in tasks}
+    if name is None and len(tasks) > 1:
+        raise UserError(f"say which task the texts are for, since each has its own prompt: {', '.join(by_name)}")
+    if name is not None and name not in by_name:
+        raise UserError(unknown("task", name, by_name))
+    return by_name[name] if name else tasks[0]
 
 
 def _in_folder(folder: Path, selectors: Selectors) -> SavedStage:

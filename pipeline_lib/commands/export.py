@@ -1,0 +1,108 @@
+"""`cgcl export`: a stage as a standard PEFT adapter or a merged model, with a model card."""
+
+import json
+import re
+from pathlib import Path
+
+from jinja2 import Environment, PackageLoader, StrictUndefined
+
+from pipeline_lib.commands.base_model import base_model_folder, repository
+from pipeline_lib.commands.outputs import check_empty_folder, filling
+from pipeline_lib.commands.selection import SavedStage
+from pipeline_lib.errors import UserError
+from pipeline_lib.methods.base import Method
+from pipeline_lib.methods.lora import LoraMethod
+from pipeline_lib.modeling.adaptation import Adaptation
+from pipeline_lib.spec.declaration import Declaration
+from pipeline_lib.spec.records import EvaluationRecord, Score
+from pipeline_lib.spec.registry import method_class
+from pipeline_lib.spec.task import Task
+
+_INSTEAD = "`cgcl predict` and pipeline_lib.api run every method"
+
+
+def export_stage(saved: SavedStage, out: Path, *, merged: bool) -> str:
+    check_empty_folder(out)
+    kind = method_class(saved.record.stage.method.name)
+    if reason := _why_not_one_adapter(kind):
+        raise UserError(f"{kind.title} cannot be exported as one adapter or model: {reason}. {_INSTEAD}")
+
+    from transformers import AutoTokenizer
+
+    from pipeline_lib.commands.predictor import open_stage
+    from pipeline_lib.engine.peft_format import merge_into_model, write_adapter
+
+    # An adapter takes only its modules' names from the model, so half the memory will do.
+    method = open_stage(saved, "cpu", "fp32" if merged else "bf16").method
+    adaptation = _one_adaptation(method)
+    folder, model = base_model_folder(saved), saved.record.stage.model
+    name, revision = (str(folder.resolve()), None) if model.is_folder else (repository(model), folder.name)
+    with filling(out) as partial:
+        if merged:
+            merge_into_model(method.model, adaptation)
+            method.model.model.save_pretrained(partial)
+        else:
+            write_adapter(partial, method.model, adaptation, name, revision)
+        AutoTokenizer.from_pretrained(folder).save_pretrained(partial)
+        prompts = {task.name: _describe(task) for task in method.tasks}
+        (partial / "prompts.json").write_text(json.dumps(prompts, indent=1, ensure_ascii=False), encoding="utf-8")
+        (partial / "README.md").write_text(_model_card(saved, method, name, revision, merged=merged), encoding="utf-8")
+    return f"Wrote {'a merged model' if merged else 'a PEFT adapter'} to {out}. Its README.md shows how to use it"
+
+
+def _why_not_one_adapter(kind: type[Declaration]) -> str | None:
+    if not kind.learning_rates:
+        return "it trains nothing, so its model is the base model"
+    if issubclass(kind, LoraMethod) and kind.is_one_adapter:
+        return None
+    if kind.needs_task_id:
+        return "it keeps separate weights for each task, and must be told which to use"
+    if issubclass(kind, LoraMethod):
+        return "it chooses or weighs its LoRA blocks anew for each input"
+    return "it learns prompts or prefixes, which are no change to the model's weights"
+
+
+def _one_adaptation(method: Method) -> Adaptation:
+    state, *other_draws = method.prediction_states()
+    if other_draws:
+        raise UserError(
+            f"{method.title} is set to average its answers over several draws of its weights, which no one adapter "
+            "does. Export from an experiment's file with prediction_draws: 0, which retrains nothing"
+        )
+    adaptation = method.adapt(state, method.codec.rows(method.tasks[-1], ["text"]), len(method.tasks) - 1)
+    if adaptation.prompt_tokens or adaptation.prefix is not None or adaptation.gates is not None:
+        raise UserError(f"{method.title} adds prompts or gates to its LoRA blocks, so it is no one adapter. {_INSTEAD}")
+    return adaptation
+
+
+def _describe(task: Task) -> dict[str, object]:
+    """`template` is for `str.format`, with one value for each field."""
+    places = [f"\0{index}\1" for index in range(len(task.fields))]
+    template = task.prompt(task.text(places)).translate(str.maketrans({"{": "{{", "}": "}}", "\0": "{", "\1": "}"}))
+    return {"template": template, "fields": [field.name for field in task.fields], "labels": task.labels}
+
+
+def _model_card(saved: SavedStage, method: Method, model: str, revision: str | None, *, merged: bool) -> str:
+    templates = Environment(
+        loader=PackageLoader(__package__), undefined=StrictUndefined, trim_blocks=True, keep_trailing_newline=True
+    )
+    templates.filters["text"] = lambda text: re.sub(r"[\\`*_\[\]<>|&]", r"\\\g<0>", " ".join(text.split()))
+    return templates.get_template("model_card.md.jinja").render(
+        record=saved.record,
+        stage=saved.record.stage,
+        method=method,
+        model=model if revision else Path(model).name,
+        revision=revision,
+        merged=merged,
+        scores=_scores(saved),
+        held_out=saved.run and saved.run.grid.score_on == "heldout",
+        max_answer_tokens=saved.max_answer_tokens,
+    )
+
+
+def _scores(saved: SavedStage) -> list[Score]:
+    """Only an experiment's file says which of a stage's evaluations is meant."""
+    for evaluation in saved.run.evaluations if saved.run else ():
+        if evaluation.stage.key == saved.record.stage.key and evaluation.summary.exists():
+            return [score for score in EvaluationRecord.read(evaluation.summary).scores if score.cue == "absent"]
+    return []

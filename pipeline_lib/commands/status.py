@@ -1,0 +1,77 @@
+"""`cgcl status`: each run's progress, and what to do about each failure."""
+
+import shlex
+from collections import Counter
+from pathlib import Path
+from typing import get_args
+
+from pipeline_lib.commands.job_states import State, distinct_runs, job_states, workflow_alive_since
+from pipeline_lib.jobs.graph import output
+from pipeline_lib.spec.config_file import load_experiment
+from pipeline_lib.spec.identity import digest
+from pipeline_lib.spec.plan import Plan, Run
+from pipeline_lib.spec.stages import LOGS, Evaluation, Stage
+
+_LOG_LINES = 5
+
+
+def describe_status(config: Path) -> str:
+    plan = Plan(load_experiment(config))
+    states, command = job_states(plan), f"cgcl run {shlex.quote(str(config))}"
+    lines, tally = [], Counter[str]()
+    troubles: dict[str, str] = {}
+    for run in distinct_runs(plan):
+        job = min(_jobs(run), key=lambda job: get_args(State).index(states[job.key]))
+        state = states[job.key]
+        tally[state] += 1
+        now = "" if state in {"done", "waiting"} else f"; {_activity(job)}"
+        lines.append(f"{state:<12} {run.name}: {_progress(run, states)}{now}")
+        for job in _jobs(run):
+            if states[job.key] in {"failed", "interrupted"}:
+                heading = f"{states[job.key].capitalize()}: {run.name}, {_activity(job)}"
+                rerun = f"  Rerun: {command} {shlex.quote(str(output(job)))}"
+                troubles.setdefault(job.key, "\n".join([heading, *_log_ending(job.log), rerun]))
+    paragraphs = ["\n".join(lines), *troubles.values()]
+    summary = [f"Runs: {', '.join(f'{tally[state]} {state}' for state in reversed(get_args(State)) if tally[state])}."]
+    if tally["done"] < len(lines):
+        paragraphs += _failed_preparations(plan)
+        if workflow_alive_since() is None:
+            summary.append(f"No workflow is running here. To do all that is missing: {command}")
+            if any(Path(".snakemake/locks").glob("*.lock")):
+                summary.append(
+                    f"A killed workflow left its lock. Once none of its jobs runs, first: {command} --unlock"
+                )
+            if troubles:
+                summary.append("Add your usual options to these commands, such as --profile slurm.")
+    return "\n\n".join([*paragraphs, "\n".join(summary)])
+
+
+def _jobs(run: Run) -> list[Stage | Evaluation]:
+    return [*run.stages, *run.evaluations]
+
+
+def _progress(run: Run, states: dict[str, State]) -> str:
+    trained, scored = (sum(states[job.key] == "done" for job in jobs) for jobs in (run.stages, run.evaluations))
+    return f"trained {trained}/{len(run.stages)}, scored {scored}/{len(run.evaluations)}"
+
+
+def _activity(job: Stage | Evaluation) -> str:
+    verb, stage = ("training", job) if isinstance(job, Stage) else ("scoring", job.stage)
+    return f"{verb} stage {len(stage.tasks)} ({stage.tasks[-1]})"
+
+
+def _failed_preparations(plan: Plan) -> list[str]:
+    """The jobs before training have no run of their own, but hold up every run that needs them."""
+    names = {path.stem for path in plan.data if not path.exists()}
+    names |= {plan.experiment.name, *plan.models, *(digest(grid.wordnet) for grid in plan.experiment.grids)}
+    logs = [log for log in sorted(LOGS.glob("*/*.log")) if log.stem in names and "Error" in _read(log)]
+    return ["\n".join([f"Failed: {log.parent.name}", *_log_ending(log)]) for log in logs]
+
+
+def _log_ending(log: Path) -> list[str]:
+    ending = [f"    {line}" for line in _read(log).strip().splitlines()[-_LOG_LINES:]]
+    return [f"  Log: {log}", *ending] if ending else ["  It wrote nothing to its log."]
+
+
+def _read(log: Path) -> str:
+    return log.read_text(encoding="utf-8", errors="replace") if log.exists() else ""

@@ -1,0 +1,126 @@
+import json
+import re
+from contextlib import chdir
+from pathlib import Path
+
+import pytest
+import torch
+from huggingface_hub import ModelCard
+from safetensors.torch import load_file
+
+from pipeline_lib.api import load_stage
+from pipeline_lib.errors import UserError
+from pipeline_lib.spec.registry import registry
+from tests.commands.experiments import (
+    CONFIG,
+    TASKS,
+    UNTIL_LABELS,
+    cgcl,
+    finish,
+    stored_answers,
+    texts_of,
+    write_experiment,
+)
+from tests.commands.small_methods import HOSTS, small
+
+ONE_ADAPTER = [name for name in HOSTS if getattr(registry()[name], "is_one_adapter", False)]
+
+
+def follow_the_card(folder):
+    """Run the model card's own code, which uses stock transformers and peft alone."""
+    [code] = re.findall(r"```python\n(.*?)```", Path(folder, "README.md").read_text(), re.DOTALL)
+    names = {}
+    with chdir(folder):
+        exec(code, names)
+    return names
+
+
+@pytest.mark.parametrize("form", [[], ["--merged"]], ids=["adapter", "merged"])
+def test_stock_libraries_give_the_same_answers(tiny_model, form):
+    method = {"name": "olora+cgcl", "noise_rate": 0, "alpha": 0, "rank": 3, "lora_alpha": 10}
+    run = finish(write_experiment(tiny_model, method, train=UNTIL_LABELS))
+    cgcl("export", CONFIG, "--out", "export", *form)
+
+    answer = follow_the_card("export")["answer"]
+    for task in TASKS:
+        assert [answer(task, text) for text in texts_of(task)] == stored_answers(run, task)
+    assert any(stored_answers(run, "reviews"))
+    assert stored_answers(run, "colours") != stored_answers(run, "colours", stage=0), "the adapter must matter"
+    [weights] = Path("export").glob("*.safetensors")
+    assert {tensor.dtype for tensor in load_file(weights).values()} == {torch.float32}
+    card = ModelCard.load("export/README.md")
+    assert card.data.library_name == ("transformers" if form else "peft")
+    assert re.search(r"\| reviews \| \d+\.\d\d \| 6 \|", card.text)
+
+
+@pytest.mark.parametrize("name", ONE_ADAPTER)
+def test_every_single_adapter_keeps_its_logits(tiny_t5, name):
+    finish(write_experiment(tiny_t5, small(name)))
+    cgcl("export", CONFIG, "--out", "export")
+    method = load_stage(CONFIG).method
+    [row] = rows = method.codec.rows(method.tasks[0], ["Text: red river"], ["very blue"])
+    with torch.no_grad():
+        ours = method.model.read(rows, method.adapt(method.state, rows, 1)).logits
+        inputs = {"input_ids": torch.tensor(row.source)[None], "labels": torch.tensor(row.target)[None]}
+        torch.testing.assert_close(follow_the_card("export")["model"](**inputs).logits[0], ours, atol=1e-4, rtol=1e-4)
+
+
+@pytest.mark.parametrize(
+    ("method", "reason"),
+    [
+        (small("zeroshot"), "trains nothing"),
+        (small("pertask"), "must be told which"),
+        (small("gainlora"), "for each input"),
+        (small("epi"), "prompts or prefixes"),
+        ({"name": "olora+cgcl", "noise_rate": 0, "prediction_draws": 2}, "several draws"),
+    ],
+)
+def test_a_method_that_is_no_one_adapter_says_why(tiny_t5, method, reason):
+    finish(write_experiment(tiny_t5, method, orders={"one": ["colours"]}))
+    with pytest.raises(UserError, match=reason):
+        cgcl("export", CONFIG, "--out", "export")
+    assert not Path("export").exists()
+
+
+def test_selectors_are_needed_only_where_runs_differ(tiny_t5):
+    finish(write_experiment(tiny_t5, ["olora", "seqlora"], seeds=[0, 1]), stages=1)
+    for options, message in [
+        ([], "4 runs match. Choose one with\n  --method: olora, seqlora\n  --seed: 0, 1$"),
+        (["--seed", 1], "2 runs match. Choose one with\n  --method: olora, seqlora$"),
+        (["--method", "olra"], "Did you mean 'olora'"),
+        (["--method", "olora", "--seed", 1, "--stage", 3], "Valid choices: colours, reviews, 1, 2"),
+        (["--method", "olora", "--seed", 1], "stage 2 .* is not trained .* Finished stages: 1"),
+    ]:
+        with pytest.raises(UserError, match=message):
+            cgcl("export", CONFIG, "--out", "export", *options)
+    cgcl("export", CONFIG, "--out", "export", "--method", "seqlora", "--seed", 1, "--stage", "colours")
+    card = Path("export/README.md").read_text()
+    assert "# SeqLoRA" in card
+    assert "| Seed | 1 |" in card
+
+
+def test_export_keeps_what_is_in_its_way(tiny_t5):
+    finish(write_experiment(tiny_t5))
+    before = sorted(Path().rglob("*"))
+    for out in (".", "colours-train.csv", "colours-train.csv/below"):
+        with pytest.raises(UserError, match="folder"):
+            cgcl("export", CONFIG, "--out", out)
+    assert sorted(Path().rglob("*")) == before
+
+
+def test_export_into_the_empty_working_folder_is_seen_there(tiny_t5):
+    stage = finish(write_experiment(tiny_t5)).stages[-1].checkpoint.absolute()
+    Path("export").mkdir()
+    with chdir("export"):
+        cgcl("export", stage, "--out", ".")
+        assert Path("adapter_config.json").exists()
+
+
+def test_braces_in_a_prompt_stay_text(tiny_t5):
+    task = {"train": "colours-train.csv", "text": "body", "instruction": "Which {colour} is {0}?"}
+    finish(write_experiment(tiny_t5, tasks={"a|b": task}, orders={"one": ["a|b"]}))
+    cgcl("export", CONFIG, "--out", "export")
+    template = json.loads(Path("export/prompts.json").read_text())["a|b"]["template"]
+    learnt = load_stage(CONFIG).tasks["a|b"]
+    assert template.format("{x}") == learnt.prompt(learnt.text(["{x}"]))
+    assert r"| a\|b |" in Path("export/README.md").read_text()
