@@ -1,7 +1,6 @@
 # What the rules run in under `--software-deployment-method conda`: pyproject.toml's dependencies, pinned.
 channels:
   - conda-forge
-  - nodefaults
 dependencies:
   - python=3.11
   - pip>=24,<27
