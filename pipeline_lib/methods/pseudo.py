@@ -9,6 +9,8 @@ from typing import TYPE_CHECKING
 from pipeline_lib.methods.base import Method
 
 if TYPE_CHECKING:
+    import numpy as np
+
     from pipeline_lib.data.codec import Codec, Row
     from pipeline_lib.spec.task import Task
 
@@ -20,11 +22,11 @@ def trigger(codec: Codec, task: Task) -> Row:
     return codec.plain_row(f"Write an example of {task.name}:")
 
 
-def writing_row(codec: Codec, task: Task, *parts: Sequence[int]) -> Row:
+def writing_row(codec: Codec, task: Task, text: np.ndarray, ending: Sequence[int]) -> Row:
     """Teaches the model to answer the task's trigger with these tokens."""
     import numpy as np
 
-    return replace(trigger(codec, task), target=np.concatenate(parts))
+    return replace(trigger(codec, task), target=np.append(text, ending))
 
 
 def write_texts(method: Method, tasks: Sequence[Task], *, top_k: int, max_tokens: int) -> list[str]:

@@ -1,0 +1,101 @@
+from dataclasses import replace
+from unittest.mock import patch
+
+import pytest
+import torch
+from torch.nn.functional import layer_norm, one_hot, silu
+
+from pipeline_lib.engine.train import StageLesson
+from pipeline_lib.methods.lora import all_blocks
+from pipeline_lib.modeling.adaptation import Lora
+from tests.methods.courses import Course, assert_same, assert_same_logits, assert_zero, logits
+
+METHOD = "sapt"
+QUERY_NET = ["query.down", "query.up", "query.gain", "query.shift"]
+
+
+def attention_by_hand(method, row):
+    state = method.state
+    pooled = method.model.embedding[row.text].float().amax(0)
+    query = layer_norm(silu(state["query.up"] @ (state["query.down"] @ pooled)), (32,))
+    keys = torch.cat([state["past_key"], state["key"][None]])
+    return (keys @ (query * state["query.gain"] + state["query.shift"]) / 32**0.5).softmax(0)
+
+
+def test_attention_follows_the_formula_whatever_the_answer_and_the_neighbours(course):
+    method, rows = course.last, course.rows(0)
+    attention = method.gates(method.state, rows)
+    torch.testing.assert_close(attention, torch.stack([attention_by_hand(method, row) for row in rows]))
+    assert_same(method.gates(method.state, [replace(row, target=row.target[:0]) for row in rows]), attention)
+    assert method.route(rows) == attention.argmax(1).tolist()
+
+
+def test_the_first_task_is_plain_lora(course, trained):
+    rows, plain = course.rows(0), trained(course.model, "inclora")
+    assert_same_logits(logits(course.methods[0], rows), logits(plain.methods[0], rows))
+    method = course.begun(0)
+    method.state["lora.v.B"] = course.states[0]["lora.v.B"]
+    method.model.read(rows, method.adapt(method.state, rows, 0)).logits.sum().backward()
+    for name in ["key", *QUERY_NET]:
+        assert_zero(method.state[name].grad, atol=0)
+
+
+def test_old_keys_are_frozen_and_the_query_net_carries_on(course):
+    assert_same(course.last.state["past_key"], torch.stack([state["key"] for state in course.states[:2]]))
+    start = course.begun(2).state
+    for name in QUERY_NET:
+        assert_same(start[name], course.states[1][name])
+
+
+def test_reflection_sums_each_earlier_tasks_mean_divergence(course):
+    method, expected = course.begun(2), 0.0
+    for index, memory in enumerate(course.records[1].notes["memories"]):
+        earlier = course.methods[index]
+        mean = earlier.gates(earlier.state, earlier.encode(course.lesson(index).items)).mean(0)
+        rows = method.codec.rows(method.tasks[index], memory["pseudo_inputs"])
+        now = torch.stack([attention_by_hand(method, row)[: index + 1] for row in rows])
+        expected += (mean * (mean / now).log()).sum(1).mean().item()
+    assert course.histories[2].loss_reflection[0] == pytest.approx(expected, rel=1e-4)
+    assert (course.histories[0].loss_reflection == 0).all()
+
+
+def test_reflection_alone_shuts_the_new_block_for_old_inputs_and_leaves_lora_alone(course):
+    method = course.begun(2)
+    rows = method.codec.rows(method.tasks[0], method.notes["memories"][0]["pseudo_inputs"])
+    before = method.gates(method.state, rows)[:, 2].mean()
+    optimiser = torch.optim.Adam(method.parameter_groups(), 0.02)
+    for step in range(60):
+        optimiser.zero_grad()
+        method.penalties(step)["reflection"].value.backward()
+        optimiser.step()
+    assert method.gates(method.state, rows)[:, 2].mean() < 0.01 < before
+    assert {name for name in method.trainable if method.state[name].grad is not None} == {"key", *QUERY_NET}
+
+
+def test_one_hot_attention_gives_that_block_alone(course):
+    method, rows = course.last, course.rows(0)
+    gates = one_hot(torch.ones(len(rows), dtype=torch.long, device=method.model.device), 3).float()
+    second = {name: Lora(it.A[:, 8:16], it.B[:, :, 8:16]) for name, it in all_blocks(method.state).items()}
+    assert_same_logits(logits(method, rows, gates=gates), logits(method, rows, lora=second, gates=None))
+
+
+def test_the_generator_runs_once_for_a_task_whatever_its_position_and_modifiers(tiny_t5, tmp_path):
+    def texts(folder, method, order):
+        folder.mkdir(exist_ok=True)
+        course = Course(folder, tiny_t5, method, orders={"toy": order}).train()
+        memories = course.last.notes["memories"]
+        assert [record.counts["pseudo_samples"] for record in course.records] == [16, 16]
+        return {task: memory["pseudo_inputs"] for task, memory in zip(order, memories, strict=True)}
+
+    with patch.object(StageLesson, "fit", autospec=True, side_effect=StageLesson.fit) as fit:
+        first = texts(tmp_path / "shared", "sapt", ["dbpedia", "amazon"])
+        assert texts(tmp_path / "shared", "sapt+replay", ["amazon", "dbpedia"]) == first
+        assert [call.args[3] for call in fit.call_args_list] == [3, 3]
+    assert texts(tmp_path / "fresh", "sapt", ["amazon", "dbpedia"]) == first
+    assert first["dbpedia"] != first["amazon"]
+
+
+def test_without_pseudo_inputs_there_is_nothing_to_reflect_on(trained, tiny_t5):
+    course = trained(tiny_t5, "sapt", tasks=2, pseudo_least=0)
+    assert course.records[0].counts == {"pseudo_samples": 0}
+    assert (course.histories[1].loss_reflection == 0).all()
