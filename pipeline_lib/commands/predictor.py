@@ -69,7 +69,7 @@ def open_stage(saved: SavedStage, device: Device, precision: Precision | None = 
     # How work was laid out on the devices that trained it says nothing about this one.
     stage = saved.record.stage.model_copy(update={"compute": Compute()})
     folder = base_model_folder(saved)
-    devices = open_devices(device, precision or stage.train.precision)
+    devices = open_devices(device, precision or stage.train.precision, alone=True)
     method = assemble(stage, saved.record.tasks, folder, devices, saved.checkpoint)
     return Predictor(method, devices, saved.max_answer_tokens)
 
@@ -89,7 +89,7 @@ def open_adapter(
     if named and repository(base) != named:
         print(f"Note: {folder / CONFIG_FILE} names {named} as its base model, not {base.name}", file=sys.stderr)
     model_folder = obtain_model(base, config.revision if base.name == named else None)
-    devices = open_devices(device, "fp32")
+    devices = open_devices(device, "fp32", alone=True)
     codec = Codec(model_folder, max_source_tokens or Training().max_source_tokens)
     unchanged = Method(Method.Settings())
     unchanged.attach(load_adapted(model_folder, folder, devices.device), codec, tasks, seed=0)

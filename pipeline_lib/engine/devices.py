@@ -64,9 +64,9 @@ class Devices:
         )
 
 
-def open_devices(wanted: Device, precision: Precision) -> Devices:
-    """Take this process's device, and join the other ranks if torchrun started some."""
-    rank, ranks, local = (int(os.environ.get(name, 0)) for name in ("RANK", "WORLD_SIZE", "LOCAL_RANK"))
+def open_devices(wanted: Device, precision: Precision, *, alone: bool = False) -> Devices:
+    """Take this process's device and, unless `alone`, join the other ranks if torchrun started some."""
+    rank, ranks, local = (0 if alone else int(os.environ.get(name, 0)) for name in ("RANK", "WORLD_SIZE", "LOCAL_RANK"))
     on_gpu = wanted == "cuda" or (wanted == "auto" and torch.cuda.is_available())
     if on_gpu:
         if local >= torch.cuda.device_count() or not torch.cuda.is_available():

@@ -9,7 +9,7 @@ import numpy as np
 import peft
 import torch
 from safetensors import SafetensorError
-from safetensors.torch import save_file
+from safetensors.torch import save
 from torch import Tensor
 
 from pipeline_lib.data.codec import Row
@@ -76,7 +76,7 @@ def write_adapter(folder: Path, backbone: Backbone, adaptation: Adaptation, mode
         target_modules=sorted(modules),
         inference_mode=True,
     ).save_pretrained(str(folder))
-    save_file(tensors, folder / WEIGHT_FILES[0], metadata={"format": "pt"})
+    (folder / WEIGHT_FILES[0]).write_bytes(save(tensors, metadata={"format": "pt"}))
 
 
 def merge_into_model(backbone: Backbone, adaptation: Adaptation) -> None:

@@ -79,7 +79,7 @@ def test_cells_read_back_and_are_no_formulas(cells):
     assert last == ["-1", "-1"]
 
 
-def test_a_stage_loads_from_any_folder_and_on_this_device(tiny_llama, tmp_path):
+def test_a_stage_loads_from_any_folder_and_on_this_device(tiny_llama, tmp_path, monkeypatch):
     shutil.copytree(tiny_llama, "models/mine")
     run = finish(write_experiment("models/mine", max_answer_tokens=50))
     checkpoint, texts = run.stages[-1].checkpoint.absolute(), texts_of("colours")
@@ -87,6 +87,7 @@ def test_a_stage_loads_from_any_folder_and_on_this_device(tiny_llama, tmp_path):
     record = json.loads((checkpoint / "stage.json").read_text())
     record["stage"] |= {"device": "cuda", "compute": {"ranks": 4, "micro_batch_tokens": 10**6}}
     (checkpoint / "stage.json").write_text(json.dumps(record))
+    monkeypatch.setenv("WORLD_SIZE", "4")  # as some containers do
 
     with chdir(tmp_path):
         predictor = load_stage(checkpoint.parent, device="cpu")
