@@ -13,9 +13,8 @@ from pipeline_lib.errors import UserError
 from pipeline_lib.files import write_text
 from pipeline_lib.jobs.__main__ import run_job
 from pipeline_lib.jobs.gpus import claim, visible_gpus
+from pipeline_lib.jobs.threads import THREAD_LIMITS
 from pipeline_lib.spec.stages import Evaluation, Stage
-
-THREAD_LIMITS = ("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS")
 
 
 def train(stage: Stage, granted: str) -> None:

@@ -55,7 +55,7 @@ def number(option, call):
 
 
 def assert_same_weights(project, local, stages):
-    """To rounding, since the profile gives a job more threads than a local run does."""
+    """To rounding, since a cluster job may have more threads than a local one."""
     trained, expected = project.weights(), local.weights()
     assert len(trained) == stages
     for key, weights in trained.items():

@@ -13,6 +13,7 @@ import pytest
 from pipeline_lib.errors import UserError
 from pipeline_lib.jobs.gpus import claim, granted_gpus
 from pipeline_lib.jobs.launcher import placed
+from pipeline_lib.jobs.threads import claimed_threads, small_machine_prefix
 from pipeline_lib.spec.config_file import load_experiment
 from pipeline_lib.spec.plan import Plan
 from tests.workflow.project import Project
@@ -79,6 +80,14 @@ def test_jobs_on_one_machine_take_different_gpus_or_wait():
             with pytest.raises(TimeoutError):
                 third.result(timeout=0.7)
         assert (first, second, third.result()) == (["0"], ["1"], ["1"])
+
+
+@pytest.mark.parametrize(
+    ("cores", "present", "claimed", "used"), [(1, 2, 1, None), (2, 2, 1, "2"), (4, 64, 2, None), (64, 64, 8, None)]
+)
+def test_jobs_keep_to_the_cores_that_the_user_gave(cores, present, claimed, used):
+    settings = dict(setting.split("=") for setting in small_machine_prefix(cores, present).split())
+    assert (claimed_threads(cores), settings.get("OMP_NUM_THREADS")) == (claimed, used)
 
 
 def test_two_jobs_share_a_node(make_stage, tmp_path):

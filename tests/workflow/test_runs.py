@@ -144,6 +144,11 @@ def test_an_emptied_cache_stops_new_work_before_it_starts(finished, tmp_path, ca
     assert not list((finished.folder / STORE / "logs").glob("train/*/*/*seed1"))
 
 
+def test_preparing_fetches_and_checks_but_trains_nothing(new_project):
+    pending = new_project().pending("prepare")
+    assert pending == {"fetch": 6, "fetch_model": 1, "fetch_wordnet": 1, "check": 1, "prepare": 1}
+
+
 def test_a_label_that_the_model_cannot_write_stops_all_training(new_project):
     project = new_project(methods=["olora"], orders={"mine": ["colour", "mood"]})
     for file in project.folder.glob("mood*.csv"):

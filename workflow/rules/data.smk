@@ -46,6 +46,7 @@ rule augment:
         LOGS / "augment" / "{name}.log",
     params:
         job=job_json,
+    priority: 1
     conda:
         ENVIRONMENT
     shell:

@@ -1,13 +1,18 @@
 """One job trains each stage, and one scores it."""
 
+from snakemake.utils import available_cpu_count
+
 from pipeline_lib.jobs.gpus import granted_gpus
 from pipeline_lib.jobs.graph import Chains
 from pipeline_lib.jobs.resources import Request
+from pipeline_lib.jobs.threads import claimed_threads, small_machine_prefix
 
 MARKER = STAGES / "{stage}" / "trained"
 SUMMARY = STAGES / "{evaluation}.json"
-# Half the cores, so that a stage is scored while the next one trains. It never depends on what else runs.
-THREADS = min(8, max(1, (workflow.resource_settings.cores or 1) // 2))
+CORES = workflow.resource_settings.cores or 1
+# Inside a cluster job, or under --set-threads, the number of threads is given.
+CHOOSES_THREADS = workflow.is_main_process and not workflow.resource_settings.overwrite_threads
+LAUNCH = (small_machine_prefix(CORES, available_cpu_count()) if CHOOSES_THREADS else "") + JOB
 chains = Chains(plan) if invocation.packs_chains else None
 
 
@@ -46,17 +51,18 @@ rule train:
     params:
         job=job_json,
         gpus=lambda _, resources: granted_gpus(resources),
-    threads: THREADS
+    threads: claimed_threads(CORES)
     resources:
         mem_mb=request(MARKER, "mem_mb"),
         runtime=request(MARKER, "minutes"),
     group:
         chain_of(MARKER)
-    priority: 1  # later stages wait for it
+    # Later stages wait for it. On a cluster that would hold back every score until all training is done.
+    priority: lambda _: int(workflow.local_exec)
     conda:
         ENVIRONMENT
     shell:
-        JOB + " train {params.job:q} {params.gpus} " + LOGGED
+        LAUNCH + " train {params.job:q} {params.gpus} " + LOGGED
 
 
 rule evaluate:
@@ -69,7 +75,7 @@ rule evaluate:
     params:
         job=job_json,
         gpus=lambda _, resources: granted_gpus(resources),
-    threads: THREADS
+    threads: claimed_threads(CORES)
     resources:
         mem_mb=request(SUMMARY, "mem_mb"),
         runtime=request(SUMMARY, "minutes"),
@@ -78,7 +84,7 @@ rule evaluate:
     conda:
         ENVIRONMENT
     shell:
-        JOB + " evaluate {params.job:q} {params.gpus} " + LOGGED
+        LAUNCH + " evaluate {params.job:q} {params.gpus} " + LOGGED
 
 
 if chains:  # one allocation has one partition and one set of GPUs
