@@ -78,6 +78,8 @@ def open_devices(wanted: Device, precision: Precision, *, alone: bool = False) -
         torch.backends.cuda.enable_cudnn_sdp(False)  # it plans anew for each shape, and ours always differ
     else:
         _keep_freed_memory()
+        for cache in ("ONEDNN_PRIMITIVE_CACHE_CAPACITY", "LRU_CACHE_CAPACITY"):
+            os.environ.setdefault(cache, "64")  # each batch has new shapes, and their kernels would fill a gigabyte
     if ranks > 1 and not distributed.is_initialized():
         # Ranks may wait long while another job computes something that they share.
         distributed.init_process_group("nccl" if on_gpu else "gloo", timeout=timedelta(hours=2))

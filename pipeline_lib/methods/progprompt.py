@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, ClassVar, Literal
+from typing import TYPE_CHECKING, ClassVar
 
 from pydantic import Field
 
@@ -19,15 +19,13 @@ if TYPE_CHECKING:
 class ProgPrompt(Method):
     name = "progprompt"
     title = "ProgPrompt"
-    learning_rates: ClassVar = {"t5": 3.0, "llama": 0.01}
+    learning_rates: ClassVar = {"t5": 10.0, "llama": 0.01}
     needs_task_id = True
     isolates_tasks = True
 
     class Settings(Method.Settings):
         prompt_tokens: int = Field(default=10, ge=1, le=512)
         """The length of each task's prompt."""
-        prompt_start: Literal["vocabulary", "labels"] = "vocabulary"
-        """A new prompt copies random tokens' embeddings; `labels` puts the tokens of the task's labels first."""
 
     @property
     def keeps_old_answers(self) -> bool:
@@ -37,9 +35,7 @@ class ProgPrompt(Method):
         freeze(self.state, "prompt")
         table, length = self.model.embedding, self.settings.prompt_tokens
         tokens = torch.randint(len(table), (length,), generator=self.generator("prompt")).tolist()
-        if self.settings.prompt_start == "labels":
-            tokens = self.codec.tokens(" ".join(self.tasks[-1].labels)) + tokens
-        self.train_weights("prompt", table[tokens[:length]])
+        self.train_weights("prompt", table[tokens])
 
     def adapt(self, state: State, rows: Sequence[Row], task: int) -> Adaptation:
         newest_first = stacked(state, "prompt")[: task + 1].flip(0)

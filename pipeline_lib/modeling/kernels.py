@@ -47,16 +47,33 @@ class _OneDnnLinear(torch.autograd.Function):
         return to_x, to_weight, None, grad if ctx.needs_input_grad[3] else None
 
 
-def dropout(x: Tensor, rate: float) -> Tensor:
+def dropout(x: Tensor, rate: float, *, plus: Tensor | None = None) -> Tensor:
+    if rate and x.is_cpu:
+        return _CpuDropout.apply(x, rate, plus)
+    dropped = functional.dropout(x, rate) if rate else x
+    return dropped if plus is None else dropped + plus
+
+
+class _CpuDropout(torch.autograd.Function):
     """On a CPU, PyTorch's own mask costs more than the product before it. This one takes 16 random bits an entry."""
-    if not rate:
-        return x
-    if not x.is_cpu:
-        return functional.dropout(x, rate)
-    # Seeded from PyTorch's stream, so that manual_seed and gradient checkpointing govern it.
-    bits = np.random.SFC64(int(torch.randint(2**62, ()))).random_raw(-(-x.numel() // 4)).view(np.uint16)
-    kept = torch.from_numpy((bits[: x.numel()] >= round(rate * 2**16)).view(np.uint8))
-    return (x * kept.view(x.shape)).mul_(1 / (1 - rate))
+
+    @staticmethod
+    def forward(ctx: Any, x: Tensor, rate: float, plus: Tensor | None) -> Tensor:
+        # Seeded from PyTorch's stream, so that manual_seed and gradient checkpointing govern it.
+        bits = np.random.SFC64(int(torch.randint(2**62, ()))).random_raw(-(-x.numel() // 4)).view(np.uint16)
+        kept = torch.from_numpy((bits[: x.numel()] >= round(rate * 2**16)).view(np.uint8)).view(x.shape)
+        ctx.save_for_backward(kept)
+        ctx.rate = rate
+        return _masked(x, kept, rate, plus)
+
+    @staticmethod
+    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor, None, Tensor | None]:
+        return _masked(grad, ctx.saved_tensors[0], ctx.rate, None), None, grad if ctx.needs_input_grad[2] else None
+
+
+def _masked(x: Tensor, kept: Tensor, rate: float, plus: Tensor | None) -> Tensor:
+    result = kept.to(x.dtype)
+    return torch.addcmul(x.new_zeros(()) if plus is None else plus, x, result, value=1 / (1 - rate), out=result)
 
 
 def rms_norm(layer: Any, x: Tensor) -> Tensor:

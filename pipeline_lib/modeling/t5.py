@@ -100,7 +100,7 @@ class _Layers:
         return self.add(x, dense.wo, dropout(h, self.rate))
 
     def add(self, x: Tensor, layer: Any, h: Tensor) -> Tensor:
-        return x + dropout(apply(layer, h), self.rate) if self.rate else apply(layer, h, plus=x)
+        return dropout(apply(layer, h), self.rate, plus=x) if self.rate else apply(layer, h, plus=x)
 
     def _activate(self, dense: Any, h: Tensor) -> Tensor:
         match self.model.config.dense_act_fn:

@@ -18,13 +18,6 @@ def test_a_new_prompt_copies_rows_of_the_embedding_table(course):
     assert (method.state["prompt"][:, None] == method.model.embedding).all(2).any(1).all()
 
 
-def test_a_new_prompt_can_start_with_the_labels(plan, tiny_model):
-    method = plan(tiny_model, {"name": "progprompt", "prompt_start": "labels"}).begun(0)
-    labels = method.model.embedding[method.codec.tokens("red green very blue")].float()
-    assert len(method.state["prompt"]) == 10
-    assert_same(method.state["prompt"][: len(labels)], labels)
-
-
 def test_a_task_reads_its_own_prompt_and_then_the_earlier_ones(course):
     prompts = [state["prompt"] for state in course.states]
     for task in range(3):

@@ -14,3 +14,11 @@ def test_dropout_drops_its_share_keeps_the_mean_and_follows_the_seed():
     assert (first == 0).float().mean().item() == pytest.approx(0.1, abs=0.002)
     assert first.unique().tolist() == pytest.approx([0, 1 / 0.9])
     assert torch.equal(x.grad, first)
+
+
+def test_dropout_adds_the_residual_and_passes_its_gradient():
+    x, residual = torch.ones(50, 7, requires_grad=True), torch.randn(50, 7, requires_grad=True)
+    result = dropout(x, 0.5, plus=residual)
+    result.sum().backward()
+    torch.testing.assert_close(result, residual + x.grad)
+    assert (residual.grad == 1).all() and x.grad.unique().tolist() == [0, 2]
