@@ -18,7 +18,8 @@ def load_pretrained(folder: Path, device: torch.device, dtype: torch.dtype) -> A
     transformers.logging.disable_progress_bar()
     is_t5 = model_family(folder) == "t5"
     loader: Any = transformers.AutoModelForSeq2SeqLM if is_t5 else transformers.AutoModelForCausalLM
-    model, report = loader.from_pretrained(folder, dtype=dtype, output_loading_info=True)
+    # Left to itself, transformers swaps layers for kernels that it fetches from the Hub.
+    model, report = loader.from_pretrained(folder, dtype=dtype, use_kernels=False, output_loading_info=True)
     if missing := report["missing_keys"]:
         raise UserError(f"the model in {folder} lacks {len(missing)} weights, such as {min(missing)}")
     return model.to(device)
