@@ -6,6 +6,8 @@ TORCH := $(shell grep -o 'torch==[0-9.]*' pyproject.toml)
 CPU_TORCH_INDEX ?= https://download.pytorch.org/whl/cpu
 # A command that runs its arguments beside a throw-away Slurm. Leave it empty on a real cluster.
 WITH_SLURM ?= ../shared/cluster/slurm.sh
+# Options for `make bench`, such as --data-source DIR.
+BENCH ?=
 
 .PHONY: demo install lint test test-cluster bench
 
@@ -42,4 +44,4 @@ test-cluster: $(INSTALLED)
 	fi
 
 bench: $(INSTALLED)
-	$(BIN)/python -m benchmarks.run
+	$(BIN)/python -m benchmarks.run $(BENCH)

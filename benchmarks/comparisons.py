@@ -47,8 +47,8 @@ class Comparisons:
         adapter, seconds, equal = self._adapter(), Counter[str](), Counter[str]()
         tests = [some(rows, self.rows, self.seed) for rows in self.test]
         with ExitStack() as stack:
-            ours = stack.enter_context(self._answering())
             stock, tuned = (stack.enter_context(Side(Stock, self.workload, adapter, tune)) for tune in (False, True))
+            ours = stack.enter_context(self._answering())
             for side in (ours, stock, tuned):
                 side.call("answer", some(tests[0], 8, self.seed), 2)
             compared, ratios = 0, {}

@@ -9,7 +9,7 @@ from benchmarks.comparisons import MAX_ANSWER_TOKENS, Lines
 from benchmarks.ours import Ours
 from benchmarks.sides import Side
 from benchmarks.stock import Stock
-from benchmarks.workload import Workload, read_rows
+from benchmarks.workload import Workload, read_rows, some
 
 
 def golden_rows(workload: Workload, folder: Path, data_source: str | None) -> Lines:
@@ -22,6 +22,8 @@ def golden_rows(workload: Workload, folder: Path, data_source: str | None) -> Li
             rows = replace(rows, examples=[example for example in rows.examples if (task, example.row) in known])
             if not seconds:
                 ours.call("load_peft", folder / "adapter", rows)
+                for side in (ours, stock):
+                    side.call("answer", some(rows, 8, 0), 2)
             answers = ours.call("answer", rows, MAX_ANSWER_TOKENS)
             seconds.update(ours=ours.seconds, stock=stock.time("answer", rows, MAX_ANSWER_TOKENS))
             equal += sum(

@@ -19,6 +19,7 @@ class Side:
     def __init__(self, kind: type, *arguments: object) -> None:
         self.process = ProcessPoolExecutor(1, get_context("spawn"), _create, (kind, *arguments))
         self.seconds = 0.0
+        self.process.submit(int)  # start loading now, beside the other sides
 
     def __enter__(self) -> "Side":
         return self

@@ -94,6 +94,18 @@ def report(config: Config) -> None:
 
 
 @app.command()
+def tables(
+    scores: Annotated[list[Path], Argument(metavar="SCORES...", help="One or several scores.csv.")],
+    out: Annotated[Path | None, Option(metavar="DIR", help="Write them to DIR/tables/ as CSV and LaTeX.")] = None,
+    reference: Annotated[str | None, Option(metavar="NAME", help="The method to test the others against.")] = None,
+) -> None:
+    """Rebuild the accuracy, metrics and statistics tables from scores alone."""
+    from pipeline_lib.commands.tables import rebuild_tables
+
+    print(rebuild_tables(scores, out, reference))
+
+
+@app.command()
 def evaluate(
     adapter: Annotated[Path, Option(metavar="DIR", help="A PEFT LoRA adapter, or a stage of any method.")],
     tasks: Annotated[str, Option(metavar="A,B", help="The tasks to score.")],

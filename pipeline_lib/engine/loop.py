@@ -2,17 +2,19 @@
 
 import math
 import time
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
+from pipeline_lib.data.codec import Row
 from pipeline_lib.engine.batches import batches
 from pipeline_lib.engine.devices import Devices
 from pipeline_lib.engine.updates import make_update
 from pipeline_lib.errors import UserError
 from pipeline_lib.methods.base import Item, Method, Penalty, State, Term
+from pipeline_lib.modeling.backbone import Backbone
 from pipeline_lib.modeling.kernels import upload
 from pipeline_lib.spec.settings import Training
 
@@ -87,9 +89,10 @@ def _accumulate(
     totals = torch.zeros(len(listed), device=model.device)
     with torch.no_grad():
         prompt_tokens = method.adapt(seen, rows[:1], task).prompt_tokens if rows else 0
-    for batch in model.micro_batches(rows, prompt_tokens, training=True):
+    dropped = [with_dropout and listed[which].with_dropout for _, which, _ in work]
+    for batch in _passes(model, rows, dropped, prompt_tokens):
         part = [rows[index] for index in batch]
-        logits = model.read(part, method.adapt(seen, part, task), with_dropout=with_dropout).logits
+        logits = model.read(part, method.adapt(seen, part, task), with_dropout=dropped[batch[0]]).logits
         log_probs = logits.float().log_softmax(-1)
         term_of_token = np.repeat([work[index][1] for index in batch], [len(row.target) for row in part])
         loss = torch.zeros((), device=model.device)
@@ -105,6 +108,14 @@ def _accumulate(
         if leaf.grad is not None:
             source = source + (state[name] * leaf.grad).sum()
     return dict(zip(terms, devices.total(totals).tolist(), strict=True)), source
+
+
+def _passes(model: Backbone, rows: Sequence[Row], dropped: Sequence[bool], extra_tokens: int) -> Iterator[list[int]]:
+    """Micro-batches, each either all with dropout or all without."""
+    for kind in (True, False):
+        alike = [index for index, own in enumerate(dropped) if own == kind]
+        for batch in model.micro_batches([rows[index] for index in alike], extra_tokens, training=True):
+            yield [alike[index] for index in batch]
 
 
 def _summed_loss(term: Term, members: list[int], log_probs: Tensor) -> Tensor:

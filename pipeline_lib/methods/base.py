@@ -44,6 +44,8 @@ class Term:
     """For each row, log-probabilities (target tokens, vocabulary)."""
     is_mean: bool = True
     """Whether it is averaged over target tokens, rather than summed."""
+    with_dropout: bool = True
+    """If not, its rows pass without dropout, whatever `train.dropout` says."""
 
 
 @dataclass(frozen=True)

@@ -49,6 +49,8 @@ class Backbone(ABC):
     self_attention_layers: int
     key_heads: int
     head_size: int
+    caches_sources: ClassVar[bool] = False
+    """Whether answering keeps every layer's keys and values for the source, padded to the batch's longest."""
 
     def __init__(self, model: Any, micro_batch_tokens: int | None = None, gradient_checkpointing: bool = False) -> None:
         self.model = model.eval().requires_grad_(False)
@@ -84,8 +86,12 @@ class Backbone(ABC):
         starts = upload(np.cumsum([0, *(len(row.source) for row in rows[:-1])]), self.device)
         return torch.nn.functional.embedding_bag(tokens, self.embedding, starts, mode=mode).float()
 
+    def base_weights(self, projection: str) -> list[Tensor]:
+        """(outputs, width) at each site."""
+        return [self.model.get_submodule(site.projections[projection]).weight for site in self.sites]
+
     def output_size(self, projection: str) -> int:
-        return self.model.get_submodule(self.sites[0].projections[projection]).out_features
+        return len(self.base_weights(projection)[0])
 
     def prefix_shape(self, tokens: int) -> tuple[int, ...]:
         return (self.self_attention_layers, 2, tokens, self.key_heads, self.head_size)
@@ -96,14 +102,16 @@ class Backbone(ABC):
         """Indices of rows that fit one pass. Longest first, so that a lack of memory shows at once."""
         budget = self.micro_batch_tokens or self.default_token_budget(training=training)
         batch: list[int] = []
-        tokens = 0
+        tokens = padded = 0
         for index in sorted(range(len(rows)), key=lambda index: -len(rows[index].source)):
             size = len(rows[index].source) + len(rows[index].target) + extra_tokens
-            if batch and tokens + size > budget:
+            if batch and tokens + (padded or size) > budget:
                 yield batch
                 batch, tokens = [], 0
+            if not batch and self.caches_sources and not training:
+                padded = size
             batch.append(index)
-            tokens += size
+            tokens += padded or size
         if batch:
             yield batch
 

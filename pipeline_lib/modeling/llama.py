@@ -18,6 +18,7 @@ from pipeline_lib.modeling.kernels import apply, rms_norm, upload
 
 class Llama(Backbone):
     family = "llama"
+    caches_sources = True
 
     def __init__(self, model: Any, **options: Any) -> None:
         super().__init__(model, **options)
@@ -44,7 +45,7 @@ class Llama(Backbone):
     def default_token_budget(self, *, training: bool) -> int:
         if self.device.type == "cpu":
             return 1024 if training else 4096
-        return 2048 if training else 5120
+        return 2048 if training else 4608
 
     def run(
         self,

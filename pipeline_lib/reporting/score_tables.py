@@ -35,7 +35,11 @@ CUE_METRICS = {
     "cue_reversed": Metric("Cue reversed", 1),
     "cue_gap": Metric("Gap", -1),
 }
-_TESTED = {"final_average": ("statistics", "final average accuracy"), "cue_gap": ("cue_statistics", "the cue gap")}
+_TESTED = {
+    "final_average": ("statistics", "final average accuracy"),
+    "forgetting": ("forgetting_statistics", "forgetting"),
+    "cue_gap": ("cue_statistics", "the cue gap"),
+}
 _WHOLE_MATRIX = {"average_over_stages", "learning_accuracy", "backward_transfer", "forgetting"}
 
 
@@ -52,7 +56,10 @@ def score_tables(panel: Panel, settings: ReportSettings) -> list[Table]:
     tables = [accuracy_table(panel)]
     if panel.outcomes:
         tables += [metrics_table(panel), statistics_table(panel, settings)]
-    if any("cue_gap" in outcome.measures for outcome in panel.outcomes.values()):
+    measured = {name for outcome in panel.outcomes.values() for name in outcome.measures}
+    if "forgetting" in measured:
+        tables.append(statistics_table(panel, settings, "forgetting"))
+    if "cue_gap" in measured:
         tables += [cue_table(panel), statistics_table(panel, settings, "cue_gap")]
     return [table for table in tables if table.rows]
 

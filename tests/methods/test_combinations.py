@@ -55,6 +55,12 @@ REFUSED = {
     "progprompt+replay": "frozen weights",
     "epi+replay": "frozen weights",
     "pertask+replay": "frozen weights",
+    "zeroshot+recall": "trains nothing",
+    "multitask+recall": "already trains on every earlier row",
+    "progprompt+recall": "frozen weights",
+    "epi+recall": "frozen weights",
+    "pertask+recall": "frozen weights",
+    "lfpt5+recall": "lfpt5 has none",
 }
 
 
@@ -65,5 +71,5 @@ def test_a_combination_without_meaning_fails_planning_and_says_why(plan, tiny_t5
 
 
 def test_nothing_else_is_refused():
-    pairs = {f"{host}+{modifier}" for host in HOSTS for modifier in ("da", "cgcl", "replay")}
+    pairs = {f"{host}+{modifier}" for host in HOSTS for modifier in MODIFIERS}
     assert pairs - set(PAIRS) == set(REFUSED)

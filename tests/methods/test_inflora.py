@@ -5,13 +5,17 @@ import torch
 
 from pipeline_lib.methods.inflora import InfLora
 from pipeline_lib.methods.lora import all_blocks
+from pipeline_lib.methods.moments import input_moments, inputs_of
 from tests.methods.courses import assert_same, assert_zero
 
 METHOD = "inflora"
 
 
 def layers(method):
-    return [(name, site, method.input_of(name, site)) for name, site in product("qv", range(len(method.model.sites)))]
+    return [
+        (name, site, inputs_of(method.model, name)[site])
+        for name, site in product("qv", range(len(method.model.sites)))
+    ]
 
 
 def test_a_new_block_ignores_the_earlier_inputs(course):
@@ -41,13 +45,13 @@ def test_bases_are_orthonormal_and_only_grow(course):
 
 def test_bases_hold_the_required_share_of_the_task(course):
     method = course.last
-    for basis, moment in zip(method.bases(), method.input_moments(course.lesson(2)), strict=True):
+    for basis, moment in zip(method.bases(), input_moments(method, course.lesson(2).items), strict=True):
         assert (basis @ moment).square().sum() / moment.square().sum() >= 0.995 + 0.005 * 2 / 15 - 1e-6
 
 
 def test_moments_are_those_of_each_stock_layers_own_input(course):
     method, lesson = course.loaded(0, None), course.lesson(0)
-    moments, stock, seen = method.input_moments(lesson), method.model.model, {}
+    moments, stock, seen = input_moments(method, lesson.items), method.model.model, {}
     for name, site, _ in layers(method):
         layer = stock.get_submodule(method.model.sites[site].projections[name])
         layer.register_forward_pre_hook(lambda _, x, key=(name, site): seen.setdefault(key, []).append(x[0][0]))

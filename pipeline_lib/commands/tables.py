@@ -1,0 +1,21 @@
+"""`cgcl tables`: the tables that score files alone determine."""
+
+from pathlib import Path
+
+from pipeline_lib.commands.outputs import check_writable
+from pipeline_lib.files import atomically
+from pipeline_lib.reporting.build import table_files
+from pipeline_lib.reporting.plain import as_text
+from pipeline_lib.reporting.score_tables import tables_from_scores
+from pipeline_lib.spec.report_settings import ReportSettings
+
+
+def rebuild_tables(scores: list[Path], out: Path | None, reference: str | None) -> str:
+    """Return the tables as text, and write them under `out` if it is given."""
+    tables = tables_from_scores(*scores, settings=ReportSettings(reference=reference))
+    if out:
+        for name, content in table_files(tables).items():
+            check_writable(out / name)
+            with atomically(out / name) as partial:
+                partial.write_bytes(content)
+    return "\n\n".join(map(as_text, tables))

@@ -1,0 +1,127 @@
+"""Recall: while a task is learnt, hold still what the model does for the earlier ones. It stores no example.
+
+L = L_host + w KL(before ‖ now) + β mean over layers of ‖ΔW S‖² / ‖W S‖²
+
+The KL is taken on the current task's texts, put into the earlier tasks' prompts. S Sᵀ sketches the second moment of the
+inputs that a layer met on the earlier tasks.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from random import Random
+from typing import TYPE_CHECKING
+
+from pydantic import Field, NonNegativeFloat, PositiveInt
+
+from pipeline_lib.methods.base import Item, Lesson, Modifier, Penalty, Term
+from pipeline_lib.methods.deferred import torch
+from pipeline_lib.methods.lora import CURRENT, blocks
+from pipeline_lib.methods.moments import input_moments, inputs_of, strongest_part
+from pipeline_lib.modeling.adaptation import PROJECTIONS
+from pipeline_lib.spec.declaration import Declaration
+from pipeline_lib.spec.schema import Schema
+
+if TYPE_CHECKING:
+    from torch import Tensor
+
+    from pipeline_lib.data.codec import Row
+
+SKETCH = "input_sketch"
+_SKETCHED_ROWS = 64
+
+
+class Recall(Modifier):
+    name = "recall"
+    title = "Recall"
+
+    class Settings(Schema):
+        recall_weight: NonNegativeFloat = 2.0
+        """w, the weight of the KL under the earlier tasks' prompts."""
+        probes: PositiveInt = 200
+        """Rows on which that KL is taken, spread evenly over the earlier tasks."""
+        probe_share: float = Field(default=0.375, gt=0, le=4)
+        """Probes in an update, as a share of the batch."""
+        probe_tokens: PositiveInt = 48
+        """The length to which a probe's text is cut."""
+        drift_weight: NonNegativeFloat = 100.0
+        """β, the weight of the change in the layers' outputs on the earlier tasks' inputs."""
+        sketch_rank: int = Field(default=32, ge=1, le=256)
+        """Input directions remembered for each layer, however many tasks there are."""
+        cooldown: float = Field(default=0.5, ge=0, le=1)
+        """The last share of a task's updates, over which the learning rate falls to zero."""
+
+    @classmethod
+    def refuses(cls, other: type[Declaration]) -> str | None:
+        if other.is_joint:
+            return f"{other.name} already trains on every earlier row, so {cls.name} has nothing to add"
+        if other.isolates_tasks:
+            return f"{other.name} answers earlier tasks with frozen weights, which {cls.name} cannot reach"
+        if other.learning_rates and not other.uses_lora:
+            return f"{cls.name} holds LoRA blocks in place, and {other.name} has none"
+        return super().refuses(other)
+
+    def begin_task(self, lesson: Lesson) -> None:
+        self.probes_at_once = math.ceil(self.settings.probe_share * lesson.train.batch_size)
+        self.probes = self._draw_probes(lesson.items) if self.settings.recall_weight else []
+        self.recorded = self.read_all(self.probes, self.state)
+        super().begin_task(lesson)
+        if SKETCH in self.state:
+            self.sketches = {name: self.state[SKETCH][inputs_of(self.model, name)] for name in PROJECTIONS}
+            self.outputs_before = self._block_outputs()  # not zero where the host goes on with an old block
+            self.base_energies = {name: self._base_energies(name) for name in PROJECTIONS}
+
+    def rate_factor(self, step: int, steps: int) -> float:
+        return super().rate_factor(step, steps) * min(1.0, (steps - step) / max(self.settings.cooldown * steps, 1))
+
+    def terms(self, batch: Sequence[Item], step: int) -> dict[str, Term]:
+        terms = super().terms(batch, step)
+        if not self.probes:
+            return terms
+        turn = [(step * self.probes_at_once + index) % len(self.probes) for index in range(self.probes_at_once)]
+        rows, recorded = [self.probes[index] for index in turn], [self.recorded[index] for index in turn]
+        # Under dropout the KL is not least where the model stood, and minimising it would itself cause forgetting.
+        return terms | {"recall": Term(rows, self.settings.recall_weight, recorded, with_dropout=False)}
+
+    def penalties(self, step: int) -> dict[str, Penalty]:
+        if SKETCH not in self.state:
+            return super().penalties(step)
+        shares = [
+            (outputs - self.outputs_before[name]).square().sum((1, 2)) / self.base_energies[name]
+            for name, outputs in self._block_outputs().items()
+        ]
+        return super().penalties(step) | {"drift": Penalty(torch.cat(shares).mean(), self.settings.drift_weight)}
+
+    def end_task(self, lesson: Lesson) -> None:
+        super().end_task(lesson)
+        if not self.settings.drift_weight:
+            return
+        items = Random(self.seed_for("sketched rows")).sample(lesson.items, min(len(lesson.items), _SKETCHED_ROWS))
+        moments = input_moments(self, items)
+        moments /= moments.diagonal(dim1=1, dim2=2).sum(1)[:, None, None]  # so that every task weighs the same
+        if SKETCH in self.state:
+            moments.baddbmm_(self.state[SKETCH], self.state[SKETCH].mT)
+        self.state[SKETCH] = strongest_part(moments, self.settings.sketch_rank, self.generator("sketch"))
+
+    def _draw_probes(self, items: Sequence[Item]) -> list[Row]:
+        """The current task's texts, each under an earlier task's prompt and with any one of that task's labels."""
+        random, earlier, settings = Random(self.seed_for("probes")), self.tasks[:-1], self.settings
+        probes = []
+        for task in earlier:
+            count = math.ceil(settings.probes / len(earlier))
+            texts = [item.example.text for item in random.choices(items, k=count)]
+            probes += self.codec.rows(task, texts, random.choices(task.labels, k=count), settings.probe_tokens)
+        random.shuffle(probes)
+        return probes
+
+    def _block_outputs(self) -> dict[str, Tensor]:
+        scale = self.settings.lora_alpha / self.settings.rank
+        return {
+            name: block.B @ (scale * block.A @ self.sketches[name])
+            for name, block in blocks(self.state, CURRENT).items()
+        }
+
+    def _base_energies(self, name: str) -> Tensor:
+        pairs = zip(self.model.base_weights(name), self.sketches[name], strict=True)
+        return torch.stack([(weight.float() @ sketch).square().sum() for weight, sketch in pairs])
