@@ -11,7 +11,7 @@ from tests.methods.courses import HOSTS, SMALL_SETTINGS
 
 def run_hosts(models):
     runs = []
-    for index, host in enumerate(HOSTS):
+    for index, host in enumerate([*HOSTS, "inclora+recall"]):
         train = {"dropout": False, "batch_size": 5}
         runs.append(toy_run(models[index % 2], host, tasks=2, train=train, method_settings=SMALL_SETTINGS))
         for stage in runs[-1].stages:

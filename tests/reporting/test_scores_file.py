@@ -8,6 +8,7 @@ from pipeline_lib.analysis.scores import collect_scores, read_scores
 from pipeline_lib.errors import UserError
 from pipeline_lib.reporting.build import table_files
 from pipeline_lib.reporting.score_tables import score_tables, tables_from_scores
+from tests.commands.experiments import cgcl
 from tests.reporting.invented import fill, panels_of, plan_of, rows_of
 
 
@@ -42,7 +43,7 @@ def test_scores_alone_rebuild_the_same_tables_missing_runs_included():
     fill(plan, finished=lambda run, stage: run.order != "3" and run.seed != 2)
     expected = [table for panel in panels_of(plan) for table in score_tables(panel, plan.experiment.report)]
     path = save(plan)
-    assert len(expected) == 10
+    assert len(expected) == 12
     assert table_files(tables_from_scores(path)) == table_files(expected)
     assert not pd.read_csv(path).duplicated(["method", "order", "seed", "stage", "task", "cue"]).any()
 
@@ -70,3 +71,13 @@ def test_another_file_is_refused_by_name(content):
 
 def test_no_scores_make_no_tables():
     assert tables_from_scores(save(plan_of())) == []
+
+
+def test_the_command_writes_the_tables_against_the_chosen_reference():
+    path = save(fill(plan_of()))
+    printed = cgcl("tables", path, "--reference", "olora+cgcl", "--out", "again")
+    [row] = pd.read_csv("again/tables/table1_statistics.csv").to_dict("records")
+    assert (row["Method"], row["Against"]) == ("O-LoRA", "O-LoRA + CGCL")
+    assert f"{row['Difference']:.2f}" in printed
+    with pytest.raises(UserError, match=r"'epi'.*olora\+cgcl"):
+        cgcl("tables", path, "--reference", "epi")

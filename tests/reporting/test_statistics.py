@@ -100,3 +100,12 @@ def test_the_reference_is_the_chosen_one_or_else_the_host(reference, against):
 def test_a_misspelt_reference_fails_before_anything_runs():
     with pytest.raises(UserError, match=r"report.reference: unknown method 'olra'.*olora, olora\+cgcl"):
         plan_of(report={"reference": "olra"})
+
+
+def test_less_forgetting_is_better():
+    def accuracy(run, stage, scoring):
+        is_old = scoring.task != run.tasks[stage - 1]
+        return 80 - is_old * (20 if run.contender.label == "olora" else 10 + run.seed)
+
+    [row] = statistics_of(fill(plan_of(), accuracy), "forgetting")
+    assert (row["Method"], row["Difference"], row["Verdict"]) == ("O-LoRA + CGCL", "-9.00", "better")
