@@ -7,7 +7,11 @@ seeds: [0, 1, 2]
 test_samples: 200
 score_after: last_task
 train: {steps: 100, batch_size: 16, learning_rate: 0.002}
-method_settings: {olora: {orthogonality: 0.5}}
+method_settings:
+  olora: {orthogonality: 0.5}
+  progprompt: {learning_rate: 30}
+  lfpt5: {learning_rate: 2}
+  epi: {learning_rate: 0.1}
 
 grids:
   - table: standard

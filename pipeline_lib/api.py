@@ -39,8 +39,7 @@ def load_stage(
 
 def read_scores(*results: str | Path) -> pd.DataFrame:
     """The rows of one or several `results/<name>` folders, or of their `scores.csv`."""
-    paths = map(Path, results)
-    return scores.read_scores(*(path / "scores.csv" if path.is_dir() else path for path in paths))
+    return scores.read_scores(*map(Path, results))
 
 
 def read_predictions(chosen: pd.DataFrame, working_folder: str | Path = ".") -> pd.DataFrame:

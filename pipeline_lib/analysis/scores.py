@@ -1,5 +1,6 @@
 """`scores.csv`: one row for each task scored after each stage."""
 
+import json
 import math
 from collections.abc import Iterator
 from pathlib import Path
@@ -30,6 +31,7 @@ COLUMNS = {
     "position": "int64",
     "stages": "int64",
     "title": "str",
+    "method_name": "str",
     "needs_task_id": "bool",
     "stores_examples": "bool",
     "score_on": "str",
@@ -49,7 +51,11 @@ COLUMNS = {
 }
 _KEY = ["model", "method", "samples", "order", "seed", "stage", "task", "cue"]
 # In files that may be read as one, the first columns of each pair determine the second.
-_DETERMINED = [(["order", "position"], ["task", "stages"]), (_KEY, ["accuracy", "rows", "settings_id"])]
+_DETERMINED = [
+    (["order", "position"], ["task", "stages"]),
+    (_KEY, ["accuracy", "rows", "settings_id"]),
+    (["model", "method", "samples", "order"], ["score_on", "test_samples", "cue_share"]),
+]
 
 
 def collect_scores(results: list[Result]) -> pd.DataFrame:
@@ -59,8 +65,10 @@ def collect_scores(results: list[Result]) -> pd.DataFrame:
 
 
 def read_scores(*paths: Path) -> pd.DataFrame:
-    """One or several `scores.csv` as one frame. Names stay text, and `samples` is text since it may be `all`."""
-    scores = pd.concat([_read(path) for path in paths], ignore_index=True)
+    """`scores.csv` files, or their folders, as one frame. Names stay text, as does `samples`, which may be `all`."""
+    if not paths:
+        raise UserError("name at least one scores.csv, or a folder that holds one")
+    scores = pd.concat([_read(path / "scores.csv" if path.is_dir() else path) for path in paths], ignore_index=True)
     for key, values in _DETERMINED:
         versions = scores.drop_duplicates(key + values)
         if len(clashes := versions[versions.duplicated(key)]):
@@ -80,6 +88,8 @@ def _read(path: Path) -> pd.DataFrame:
     blanks = {column: [""] for column, kind in COLUMNS.items() if kind in {"Int64", "Float64"}}
     try:
         scores = pd.read_csv(path, usecols=list(COLUMNS), dtype=COLUMNS, keep_default_na=False, na_values=blanks)
+        for grids in scores["grids"].unique():
+            json.loads(grids)
     except (OSError, ValueError) as error:
         raise UserError(f"cannot read {path} as a scores.csv: {error}") from None
     return scores[list(COLUMNS)]
@@ -95,6 +105,7 @@ def _rows(result: Result, grids: str) -> Iterator[dict[str, object]]:
         "seed": run.seed,
         "stages": len(run.tasks),
         "title": run.contender.title,
+        "method_name": method.name,
         "needs_task_id": method.needs_task_id,
         "stores_examples": method.stores_examples,
         "score_on": run.grid.score_on,

@@ -44,6 +44,8 @@ class Slot:
     title: str
     needs_task_id: bool
     stores_examples: bool
+    method_name: str
+    """The host and its modifiers, whatever the entry's label."""
 
     @property
     def key(self) -> RunKey:
@@ -60,6 +62,7 @@ def slot_of(run: Run) -> Slot:
         contender.title,
         contender.method.needs_task_id,
         contender.method.stores_examples,
+        contender.method.name,
     )
 
 
@@ -74,10 +77,11 @@ def describe_grids(runs: list[Run]) -> dict[str, str]:
 
 def slots_in(scores: pd.DataFrame) -> list[Slot]:
     """Every run that was planned for the methods that have a score."""
-    rows = scores[[*Entry._fields, "grids", "title", "needs_task_id", "stores_examples"]].drop_duplicates()
+    of_method = ["title", "needs_task_id", "stores_examples", "method_name"]
+    rows = scores[[*Entry._fields, "grids", *of_method]].drop_duplicates()
     return [
-        Slot(grid["table"], Entry(model, samples, method), Order(*order), seed, title, needs_task_id, stores_examples)
-        for model, samples, method, grids, title, needs_task_id, stores_examples in rows.itertuples(index=False)
+        Slot(grid["table"], Entry(model, samples, method), Order(*order), seed, *about)
+        for model, samples, method, grids, *about in rows.itertuples(index=False)
         for grid in json.loads(grids)
         for order in grid["orders"].items()
         for seed in grid["seeds"]

@@ -95,7 +95,7 @@ def report(config: Config) -> None:
 
 @app.command()
 def tables(
-    scores: Annotated[list[Path], Argument(metavar="SCORES...", help="One or several scores.csv.")],
+    scores: Annotated[list[Path], Argument(metavar="SCORES...", help="scores.csv files, or their folders.")],
     out: Annotated[Path | None, Option(metavar="DIR", help="Write them to DIR/tables/ as CSV and LaTeX.")] = None,
     reference: Annotated[str | None, Option(metavar="NAME", help="The method to test the others against.")] = None,
 ) -> None:

@@ -16,7 +16,7 @@ from pipeline_lib.modeling.adaptation import Adaptation
 from pipeline_lib.spec.declaration import Declaration
 from pipeline_lib.spec.records import EvaluationRecord, Score
 from pipeline_lib.spec.registry import method_class
-from pipeline_lib.spec.task import Task
+from pipeline_lib.spec.task import ANSWER_CUE, Task
 
 _INSTEAD = "`cgcl predict` and pipeline_lib.api run every method"
 
@@ -76,10 +76,8 @@ def _one_adaptation(method: Method) -> Adaptation:
 
 
 def _describe(task: Task) -> dict[str, object]:
-    """`template` is for `str.format`, with one value for each field."""
-    places = [f"\0{index}\1" for index in range(len(task.fields))]
-    template = task.prompt(task.text(places)).translate(str.maketrans({"{": "{{", "}": "}}", "\0": "{", "\1": "}"}))
-    return {"template": template, "fields": [field.name for field in task.fields], "labels": task.labels}
+    fields = [field.model_dump(exclude={"fixed"}) for field in task.fields]
+    return {"header": task.header, "fields": fields, "cue": ANSWER_CUE, "labels": task.labels}
 
 
 def _model_card(saved: SavedStage, method: Method, model: str, revision: str | None, *, merged: bool) -> str:

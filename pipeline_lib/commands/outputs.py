@@ -22,6 +22,8 @@ def check_writable(path: Path) -> None:
 
 def check_new_file(path: Path, *, may_replace: bool) -> None:
     check_writable(path)
+    if path.suffix.lower() in {".xlsx", ".xls", ".parquet", ".json", ".jsonl", ".tsv"}:
+        raise UserError(f"{path}: the output is CSV, so name it {path.with_suffix('.csv').name}")
     if path.exists() and not path.is_file():
         raise UserError(f"{path} is not a file: name the file to write")
     if path.exists() and path.stat().st_size and not may_replace:

@@ -41,6 +41,8 @@ class Predictor:
         """
         if isinstance(texts, str):
             raise UserError("predict takes a list of texts, not one text")
+        if hasattr(texts, "columns") or isinstance(texts, Mapping):  # iterating over these gives their columns' names
+            raise UserError("predict takes a list of texts, not a table: pass a column, or its rows as tuples")
         chosen = choose_task(self.method.tasks, task)
         formatted = [_format(chosen, number, text) for number, text in enumerate(texts, 1)]
         return as_labels(chosen, self.answer(chosen, formatted))

@@ -21,7 +21,11 @@ class Labels:
         self._listed = list(names)
         # A column may hold the names themselves; a value of the same spelling comes first.
         self._names = {_key(name): _tidy(name) for name in names.values()}
-        self._names |= {_key(value): _tidy(name) for value, name in names.items()}
+        renamed: dict[str, str] = {}
+        for value, name in names.items():
+            if renamed.setdefault(_key(value), _tidy(name)) != _tidy(name):
+                raise UserError(f"label_names has two names for {value!r}, since case and spacing do not count")
+        self._names |= renamed
         counts: Counter[str] = Counter()
         keys: set[str] = set()
         for row in rows:

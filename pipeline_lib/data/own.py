@@ -1,6 +1,7 @@
 """Reads a split of a user's own task."""
 
-from collections import defaultdict
+import logging
+from collections import Counter, defaultdict
 from dataclasses import replace
 from random import Random
 from typing import NamedTuple
@@ -20,6 +21,9 @@ from pipeline_lib.spec.shipped_tasks import shipped_names
 from pipeline_lib.spec.sources import Source
 from pipeline_lib.spec.task import Task, TextField, prompt_header
 
+_log = logging.getLogger(__name__)
+_LONE_LABELS_SHOWN = 5
+
 
 class _Table(NamedTuple):
     where: str
@@ -34,6 +38,8 @@ def read_own(source: Source, settings: OwnTask, part: str) -> ExampleSet:
     task = _task(source.name, settings, labels.all)
     check_labels(task)
     train = _examples(task, labels, table)
+    if part == "train":
+        _mention_lone_labels(train, table)
     if settings.test is None:
         return _hold_out(train, settings.held_out, table.where)[part]
     if part == "train":
@@ -88,6 +94,14 @@ def _examples(task: Task, labels: Labels, table: _Table) -> ExampleSet:
     return ExampleSet(task, Origin(content_id=table.content_id, substitute=task.name in shipped_names()), examples)
 
 
+def _mention_lone_labels(rows: ExampleSet, table: _Table) -> None:
+    """A footer or a stray separator leaves a valid table, with a label that no other row has."""
+    counts = Counter(example.label for example in rows.examples)
+    for example in [example for example in rows.examples if counts[example.label] == 1][:_LONE_LABELS_SHOWN]:
+        place = f"{table.where}, row {table.rows[example.row].number}"
+        _log.warning("%s: no other row has the label %r. Check that it is one", place, example.label)
+
+
 def _hold_out(rows: ExampleSet, share: float, where: str) -> dict[str, ExampleSet]:
     """One split for all seeds, stratified by label. Rows with the same text stay on the same side."""
     keys = [text_key(example.text) for example in rows.examples]
@@ -98,6 +112,9 @@ def _hold_out(rows: ExampleSet, share: float, where: str) -> dict[str, ExampleSe
     held_out: set[str] = set()
     for texts in by_label.values():
         held_out.update(random.sample(texts, min(max(1, round(share * len(texts))), len(texts) - 1)))
+    # A text with several labels counts for only one above, and may be all that another label has.
+    trained = {example.label for key, example in zip(keys, rows.examples, strict=True) if key not in held_out}
+    held_out -= {key for key, example in zip(keys, rows.examples, strict=True) if example.label not in trained}
     if not held_out:
         raise UserError(f"{where}: no label has two different texts, so none can be held out. Add rows or a test file")
     parts: dict[str, list[Example]] = {"train": [], "test": []}

@@ -44,7 +44,7 @@ def read_table(content: bytes, where: str, columns: Sequence[str]) -> list[Row]:
     if suffix in {".json", ".jsonl", ".ndjson"}:
         return _as_text(_json(_decode(content, where), where, columns), where)
     if suffix in {".parquet", ".pq"}:
-        return read_arrow(_parquet(content, where, columns), where, columns)
+        return read_arrow(_parquet(content, where), where, columns)
     raise UserError(f"{where}: cannot read this kind of file. Save it as .csv, .tsv, .json, .jsonl or .parquet")
 
 
@@ -52,7 +52,11 @@ def read_arrow(table: pa.Table, where: str, columns: Sequence[str]) -> list[Row]
     refuse_oversized(table.nbytes, where)
     cells = [table.column(place).to_pylist() for place in find_columns(table.column_names, where, columns)]
     rows = _as_text(enumerate(zip(*cells, strict=True), 1), where)
-    return [row for row in rows if not _is_blank(row.cells)]
+
+    def is_blank(row: Row) -> bool:
+        return _is_blank(row.cells) and _is_blank(column[row.number - 1].as_py() for column in table.columns)
+
+    return [row for row in rows if not is_blank(row)]
 
 
 def read_lines(content: bytes, where: str) -> list[Row]:
@@ -109,8 +113,7 @@ def _delimited(text: str, where: str, columns: Sequence[str]) -> list[Row]:
         number = 0
         try:
             for number, cells in enumerate(_reader(text, delimiter, quoting=quoting, strict=True), 1):
-                # Files that were joined end to end repeat their header.
-                if number <= header_row or cells == header or _is_blank(cells):
+                if number <= header_row or _is_blank(cells) or _repeats(header, cells, f"{where}, row {number}"):
                     continue
                 if not _is_blank(cells[width:]):
                     raise UserError(
@@ -137,6 +140,16 @@ def _delimited(text: str, where: str, columns: Sequence[str]) -> list[Row]:
     return quoted
 
 
+def _repeats(header: Sequence[str], cells: Sequence[str], where: str) -> bool:
+    """Files that were joined end to end repeat their header, perhaps after a byte-order mark."""
+    if sum(map(len, cells)) > 2 * sum(map(len, header)) + len(cells):  # most rows, and cheap to tell
+        return False
+    ours, theirs = ([column_key(name.strip('\ufeff"')) for name in row if name.strip()] for row in (header, cells))
+    if theirs != ours and sorted(theirs) == sorted(ours):
+        raise UserError(f"{where}: the header comes again, with its columns in another order. Use one order")
+    return theirs == ours
+
+
 class _QuotingError(UserError):
     pass
 
@@ -157,21 +170,28 @@ def _find_header(start: str, columns: Sequence[str]) -> tuple[str, int, list[str
 
     def fitness(candidate: tuple[str, int, list[str]]) -> tuple[int, int, int]:
         _, number, cells = candidate
-        return len(wanted.intersection(map(column_key, cells))), -number, len(cells)
+        named = len(wanted.intersection(map(column_key, cells)))
+        # Where no row names any, the error should show the likeliest header and not a title above it.
+        return (named, -number, len(cells)) if named else (0, int(len(cells) > 1), -number)
 
     return max(candidates, key=fitness, default=(",", 1, []))
 
 
 def _json(text: str, where: str, columns: Sequence[str]) -> _RawRows:
     places_by_keys: dict[tuple[str, ...], list[int]] = {}
-    for number, record in _json_records(text, where):
+    records = _json_records(text, where)
+    forms = {tuple(key for key, _ in record) for _, record in records if isinstance(record, _JsonObject)}
+    known = {column_key(key) for keys in forms for key in keys}
+    for number, record in records:
         if not isinstance(record, _JsonObject | None):
             raise UserError(f"{where}, row {number}: expected an object with the keys {', '.join(columns)}")
         if record and not _is_blank(value for _, value in record):
             keys, values = zip(*record, strict=True)
             if keys not in places_by_keys:
-                places_by_keys[keys] = find_columns(keys, f"{where}, row {number}", columns)
-            yield number, [values[place] for place in places_by_keys[keys]]
+                # A key that other records have was left out for being empty.
+                omitted = sorted(known.difference(map(column_key, keys)))
+                places_by_keys[keys] = find_columns([*keys, *omitted], f"{where}, row {number}", columns)
+            yield number, [values[place] if place < len(values) else None for place in places_by_keys[keys]]
 
 
 class _JsonObject(tuple[tuple[str, Any], ...]):
@@ -202,11 +222,11 @@ def _json_records(text: str, where: str) -> list[tuple[int, object]]:
     return values
 
 
-def _parquet(content: bytes, where: str, columns: Sequence[str]) -> pa.Table:
+def _parquet(content: bytes, where: str) -> pa.Table:
     try:
         file = pq.ParquetFile(pa.BufferReader(content))
-        names, about = file.schema_arrow.names, file.metadata
+        about = file.metadata
         refuse_oversized(sum(about.row_group(group).total_byte_size for group in range(about.num_row_groups)), where)
-        return file.read([names[place] for place in find_columns(names, where, columns)])
+        return file.read()
     except (pa.ArrowException, OSError) as error:
         raise UserError(f"{where} is damaged or is no Parquet file: {error}") from None

@@ -1,5 +1,6 @@
 """The device of this process, and its place among the job's ranks."""
 
+import atexit
 import ctypes
 import os
 import platform
@@ -47,6 +48,14 @@ class Devices:
         if self.ranks > 1:
             distributed.all_reduce(values)
         return values
+
+    def finish(self) -> None:
+        """End a job together: if a rank left early and failed on its way out, torchrun would kill the writer."""
+        if self.ranks > 1:
+            self.gather(None)
+            # Only after success, since a rank that failed alone could hang in it.
+            atexit.unregister(distributed.destroy_process_group)
+            atexit.register(distributed.destroy_process_group)
 
     def peak_memory(self) -> int:
         if self.device.type == "cuda":

@@ -44,6 +44,7 @@ def evaluate_stage(evaluation: Evaluation) -> None:
     record = EvaluationRecord(scores=tuple(scores), machine=devices.describe())
     if devices.is_main:
         write_text(evaluation.summary, record.model_dump_json(indent=1))
+    devices.finish()
 
 
 def _stored_score(scoring: Scoring) -> Score | None:

@@ -60,6 +60,7 @@ def train_stage(stage: Stage) -> None:
             seconds=seconds,
             machine=machine,
         )
+    devices.finish()
 
 
 @dataclass
@@ -84,15 +85,18 @@ class StageLesson:
     def fit(self, helper: Method, items: Sequence[Item], steps: int) -> None:
         self._fit(helper, items, steps)
 
+    def agreed(self, value: Any) -> Any:
+        return self.devices.gather(value)[0]
+
     def once(self, name: str, determined_by: object, compute: Callable[[], Any]) -> Any:
         stage, devices = self.stage, self.devices
         identity = digest(stage.model.key, stage.seed, stage.train.model_dump(), determined_by)
         file = STORE / "shared" / f"{slug(name)}-{identity}.json"
         file.parent.mkdir(parents=True, exist_ok=True)
         with FileLock(file.with_suffix(".lock")) if devices.is_main else nullcontext():
-            stored = devices.gather(file.read_text() if devices.is_main and file.exists() else None)[0]
+            stored = self.agreed(file.read_text() if devices.is_main and file.exists() else None)
             if stored is None:
-                stored = devices.gather(json.dumps(compute()))[0]
+                stored = self.agreed(json.dumps(compute()))
                 if devices.is_main:
                     write_text(file, stored)
         return json.loads(stored)

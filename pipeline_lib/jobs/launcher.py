@@ -41,7 +41,7 @@ def placed(stage: Stage, granted: int) -> Iterator[tuple[Stage, int]]:
     else:
         gpus, ranks = visible_gpus(), stage.compute.ranks or granted or 1
         if granted:
-            stage = stage.model_copy(update={"device": "cuda"})
+            stage, ranks = stage.model_copy(update={"device": "cuda"}), min(ranks, granted)
         if len(gpus) < ranks and (gpus or stage.device == "cuda"):
             raise UserError(
                 f"this job needs {ranks} GPU(s) and sees {len(gpus)} on {socket.gethostname()}. "

@@ -1,11 +1,11 @@
 """Memory and time to ask of a scheduler. They are generous, since a job that exceeds them is killed."""
 
-from collections.abc import Iterable
 from dataclasses import dataclass
 from math import ceil
 from pathlib import Path
 
 from pipeline_lib.spec.models import ModelRef
+from pipeline_lib.spec.registry import build_method
 from pipeline_lib.spec.stages import Evaluation, Stage
 
 UNKNOWN_PARAMETERS = 7 * 10**9
@@ -14,6 +14,7 @@ GPU_FLOPS, CPU_FLOPS = 25e12, 25e9
 START_MINUTES = 10
 RETRY_GROWTH = 1.5
 STORED_BYTES_PER_TOKEN = 2
+HEADER_TOKENS = 70
 
 
 def size_file(model: ModelRef) -> Path:
@@ -35,13 +36,22 @@ class Request:
 
     @property
     def minutes(self) -> int:
+        flops_per_parameter: float
         if isinstance(self.job, Stage):
             train = self.job.train
             flops_per_parameter = 6 * train.steps * train.batch_size * train.max_source_tokens * len(self.job.data)
         else:
-            flops_per_parameter = 2 * _tokens(scoring.rows for scoring in self.job.scorings)
+            flops_per_parameter = 2 * sum(self._tokens_to_score(scoring.rows) for scoring in self.job.scorings)
         speed = GPU_FLOPS * self._ranks if self._on_gpus else CPU_FLOPS
         return ceil((START_MINUTES + flops_per_parameter * self._parameters / speed / 60) * self._growth)
+
+    def _tokens_to_score(self, file: Path) -> float:
+        if not file.exists():
+            return 0
+        from pyarrow.parquet import read_metadata
+
+        rows, method = read_metadata(file).num_rows, build_method(self._stage.method.name, self._stage.method.settings)
+        return rows * method.tokens_to_answer(HEADER_TOKENS + file.stat().st_size / STORED_BYTES_PER_TOKEN / rows)
 
     @property
     def _stage(self) -> Stage:
@@ -53,7 +63,8 @@ class Request:
 
     @property
     def _ranks(self) -> int:
-        return self._stage.compute.ranks or (self.gpus if self._on_gpus else 1)
+        wanted = self._stage.compute.ranks
+        return min(wanted or self.gpus, self.gpus) if self._on_gpus else wanted or 1
 
     @property
     def _parameters(self) -> int:
@@ -63,7 +74,3 @@ class Request:
     @property
     def _growth(self) -> float:
         return RETRY_GROWTH ** (self.attempt - 1)
-
-
-def _tokens(files: Iterable[Path]) -> int:
-    return sum(file.stat().st_size for file in files if file.exists()) // STORED_BYTES_PER_TOKEN

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, Any, ClassVar, Protocol
+from typing import TYPE_CHECKING, Any, ClassVar, Protocol, TypeVar
 
 from pydantic import PositiveFloat
 
@@ -24,6 +24,7 @@ if TYPE_CHECKING:
     from pipeline_lib.spec.task import Task
 
 State = Mapping[str, "Tensor"]
+_Value = TypeVar("_Value")
 
 
 @dataclass(frozen=True, eq=False)
@@ -65,6 +66,9 @@ class Lesson(Protocol):
 
     def fit(self, helper: Method, items: Sequence[Item], steps: int) -> None:
         """Train another attached method, such as a generator, with the same loop."""
+
+    def agreed(self, value: _Value) -> _Value:
+        """The first rank's value, for anything in which rounding could make the ranks differ."""
 
     def once(self, name: str, determined_by: object, compute: Callable[[], Any]) -> Any:
         """Compute a JSON value once for this model, seed and `train`, and share it between orders and jobs."""

@@ -54,6 +54,9 @@ class Cgcl(DataAugmentation):
     def keeps_old_answers(self) -> bool:
         return super().keeps_old_answers and not self.settings.prediction_draws
 
+    def tokens_to_answer(self, prompt_tokens: float) -> float:
+        return super().tokens_to_answer(prompt_tokens) * max(self.settings.prediction_draws, 1)
+
     def begin_task(self, lesson: Lesson) -> None:
         super().begin_task(lesson)
         for name in list(self.trainable):

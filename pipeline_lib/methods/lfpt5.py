@@ -47,9 +47,12 @@ class Lfpt5(Method):
         pseudo_tokens: int = Field(default=128, ge=16, le=1024)
         """The longest written example, with its label."""
 
+    def tokens_to_answer(self, prompt_tokens: float) -> float:
+        return prompt_tokens + self.settings.prompt_tokens
+
     def begin_task(self, lesson: Lesson) -> None:
         self.train_weights("prompt", self.state["prompt"] if "prompt" in self.state else self._first_prompt(lesson))
-        pseudo = self._pseudo_samples()
+        pseudo = lesson.agreed(self._pseudo_samples())
         # Pseudo-samples never change, so the previous prompt reads them once and need not be kept.
         self.teacher = dict(zip(pseudo, self.read_all(self.encode(pseudo), self.state), strict=True))
         if len(self.tasks) > 1:

@@ -97,10 +97,10 @@ class Backbone(ABC):
         return (self.self_attention_layers, 2, tokens, self.key_heads, self.head_size)
 
     def micro_batches(
-        self, rows: Sequence[Row], extra_tokens: int = 0, *, training: bool = False
+        self, rows: Sequence[Row], extra_tokens: int = 0, *, training: bool = False, side_by_side: int = 1
     ) -> Iterator[list[int]]:
         """Indices of rows that fit one pass. Longest first, so that a lack of memory shows at once."""
-        budget = self.micro_batch_tokens or self.default_token_budget(training=training)
+        budget = (self.micro_batch_tokens or self.default_token_budget(training=training)) // side_by_side
         batch: list[int] = []
         tokens = padded = 0
         for index in sorted(range(len(rows)), key=lambda index: -len(rows[index].source)):

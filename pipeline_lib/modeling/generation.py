@@ -57,7 +57,7 @@ def generate(
     ends = [end_token, *backbone.end_tokens]
     draws = adapt(rows[:1])
     room = draws[0].prompt_tokens + (max_tokens if choose is not greedy else usual_tokens)
-    for batch in backbone.micro_batches(rows, room):
+    for batch in backbone.micro_batches(rows, room, side_by_side=len(draws)):
         part = [rows[index] for index in batch]
         readings = [backbone.read(part, adaptation) for adaptation in adapt(part)]
         for index, answer in zip(batch, _write(readings, ends, max_tokens, usual_tokens, choose), strict=True):

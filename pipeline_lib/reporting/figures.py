@@ -64,7 +64,7 @@ class _Figures:
         axes.set_xticks(range(len(tasks)), tasks, rotation=35 * crowded, ha="right" if crowded else "center")
         axes.set(ylabel="Accuracy after the last task (%)", ylim=(0, 100), xlim=(-0.6, len(tasks) - 0.4))
         axes.grid(axis="y")
-        caption = f"Each task's accuracy after the last task of {order_title(order)}: mean ± sd over seeds."
+        caption = f"Each task's accuracy after the last task of {order_title(order)}; with several seeds, mean ± sd."
         number = self._paper_figure()
         name, title = (f"figure{number}", f"Figure {number}") if number else (f"{panel.name}_tasks", "Each task")
         return Picture(name, title, caption, sheet.save(handles, "png", "pdf"))

@@ -81,6 +81,9 @@ def _remarks(outcomes: list[Outcome]) -> list[str]:
     remarks = list(dict.fromkeys(remark for outcome in outcomes for remark in _conditions(outcome)))
     if substitutes := sorted({row.task for outcome in outcomes for row in outcome.final_rows if row.substitute}):
         remarks.append(f"Substitute data, not the benchmark's own splits: {', '.join(substitutes)}.")
+    drawn = [row for outcome in outcomes for row in outcome.final_rows if row.train_rows and row.samples != "all"]
+    if short := sorted({f"{row.task} {row.train_rows}" for row in drawn if row.train_rows < int(row.samples)}):
+        remarks.append(f"Tasks with fewer training rows than were asked for: {', '.join(short)}.")
     if len({outcome.conditions.settings_id for outcome in outcomes}) > 1:
         remarks.append("Settings differ between the runs of one row.")
     return remarks

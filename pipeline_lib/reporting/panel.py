@@ -28,6 +28,7 @@ class Panel:
         self.slots = {slot.key: slot for slot in slots}
         self.outcomes = {key: outcomes[key] for key in self.slots if key in outcomes}
         self.titles = {slot.entry: slot.title for slot in slots}
+        self.method_names = {slot.entry: slot.method_name for slot in slots}
         self.blocks = group_by(self.titles, lambda entry: (entry.model, entry.samples))
         self.entries = [entry for block in self.blocks.values() for entry in block]
         orders = dict.fromkeys(slot.order for slot in slots)

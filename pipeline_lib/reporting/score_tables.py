@@ -8,6 +8,7 @@ from pipeline_lib.analysis.outcomes import find_outcomes
 from pipeline_lib.analysis.scores import read_scores
 from pipeline_lib.analysis.slots import Entry, Order, slots_in
 from pipeline_lib.analysis.statistics import FEWEST_SEEDS, Comparison, compare, holm
+from pipeline_lib.errors import UserError
 from pipeline_lib.reporting.marks import RowMaker, counted, listing, missing_runs
 from pipeline_lib.reporting.panel import OWN, Panel, find_panels, order_title
 from pipeline_lib.reporting.table import Cell, Column, Row, Table, rounded
@@ -46,7 +47,9 @@ _WHOLE_MATRIX = {"average_over_stages", "learning_accuracy", "backward_transfer"
 def tables_from_scores(*paths: Path, settings: ReportSettings | None = None) -> list[Table]:
     """Rebuild these tables from one or several `scores.csv`, without the store or the config."""
     scores, settings = read_scores(*paths), settings or ReportSettings()
-    settings.check_reference(scores["method"].unique().tolist())
+    if scores.empty:
+        raise UserError(f"there are no scores in {', '.join(map(str, paths))}")
+    settings.check_reference([*scores["method"].unique(), *scores["method_name"].unique()])
     panels = find_panels(slots_in(scores), find_outcomes(scores))
     return [table for panel in panels for table in score_tables(panel, settings)]
 
@@ -106,7 +109,7 @@ def statistics_table(panel: Panel, settings: ReportSettings, name: str = "final_
     for heading, orders, block in sections(panel):
         entries = [entry for entry in block if _applies(panel, entry, orders, name)]
         for entry in entries:
-            if (reference := _reference(entry, entries, settings.reference)) != entry:
+            if (reference := _reference(panel, entry, entries, settings.reference)) != entry:
                 ours, theirs = (panel.by_seed(side, orders, measure) for side in (entry, reference))
                 comparisons.append(found := compare(ours, theirs, settings.confidence))
                 planned = len(set(panel.seeds(entry, orders)) & set(panel.seeds(reference, orders)))
@@ -183,9 +186,11 @@ def _applies(panel: Panel, entry: Entry, orders: list[Order], name: str) -> bool
     return name != "router_accuracy" or any(name in outcome.measures for outcome in outcomes)
 
 
-def _reference(entry: Entry, entries: list[Entry], chosen: str | None) -> Entry:
-    by_method = {other.method: other for other in entries}
-    host = entry.method.partition("+")[0] if "+" in entry.method else None
+def _reference(panel: Panel, entry: Entry, entries: list[Entry], chosen: str | None) -> Entry:
+    """A name that several entries share means the unlabelled one, or else the first."""
+    names = panel.method_names
+    by_method = {names[other]: other for other in reversed(entries)} | {other.method: other for other in entries}
+    host = names[entry].partition("+")[0] if "+" in names[entry] else None
     return next((by_method[name] for name in (chosen, host, "olora") if name in by_method), entries[0])
 
 

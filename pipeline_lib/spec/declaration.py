@@ -12,6 +12,8 @@ class Declaration:
     """As configs spell it."""
     title: ClassVar[str]
     """As tables spell it."""
+    revision: ClassVar[int] = 1
+    """Part of a stage's identity. Raise a class's own when its code changes results; this one covers shared code."""
     is_modifier: ClassVar[bool] = False
     learning_rates: ClassVar[Mapping[str, float]] = {}
     """The default rate for each model family, `t5` and `llama`. Empty if nothing is trained."""
@@ -41,6 +43,10 @@ class Declaration:
     def keeps_old_answers(self) -> bool:
         """Whether a task's answers are final once it is learnt, so that they need scoring only once."""
         return False
+
+    def tokens_to_answer(self, prompt_tokens: float) -> float:
+        """What the model reads to answer one row, for sizing jobs."""
+        return prompt_tokens
 
     @classmethod
     def refuses(cls, other: type["Declaration"]) -> str | None:

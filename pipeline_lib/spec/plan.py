@@ -66,7 +66,9 @@ class Plan:
         self.evaluations: dict[str, Evaluation] = {}
         self.runs = [run for grid in experiment.grids for run in _GridPlanner(self, grid).runs()]
         self._refuse_ambiguous_names()
-        experiment.report.check_reference([run.contender.label for run in self.runs])
+        experiment.report.check_reference(
+            [name for run in self.runs for name in (run.contender.label, run.contender.method.name)]
+        )
 
     @property
     def folder(self) -> Path:
@@ -80,6 +82,10 @@ class Plan:
                 raise UserError(f"order {run.order!r} names two different lists of tasks: rename one")
             if results.setdefault(run.name, run.evaluations[-1].key) != run.evaluations[-1].key:
                 raise UserError(f"two runs with different settings are both called '{run.name}': give each a label")
+
+
+def _named_bases(kind: type[Declaration]) -> list[type[Declaration]]:
+    return [base for base in kind.__mro__ if issubclass(base, Declaration) and "name" in vars(base)]
 
 
 class _GridPlanner:
@@ -102,10 +108,12 @@ class _GridPlanner:
         kind = method_class(entry.name)
         train = Training.parse(self.grid.train.model_dump() | entry.train, f"method {entry.name!r}: train")
         # The rate moves into the method's settings, so that it is part of the identity only where it is used.
-        inherits_rate = kind.uses_lora or "learning_rate" in entry.train
-        settings = {"learning_rate": train.learning_rate} if inherits_rate else {}
-        for part in kind.name.split("+"):
+        settings = {"learning_rate": train.learning_rate} if kind.uses_lora else {}
+        included = [base.name for base in reversed(_named_bases(kind)) if base.is_modifier]  # as cgcl includes da
+        for part in (kind.name.partition("+")[0], *included):
             settings |= self.grid.method_settings.get(part, {})
+        if "learning_rate" in entry.train:
+            settings["learning_rate"] = train.learning_rate
         method = build_method(entry.name, settings | entry.settings)
         train = train.model_copy(update={"learning_rate": None})
         return Contender(entry.label or entry.name, entry.label or kind.title, method, train)
@@ -130,7 +138,8 @@ class _GridPlanner:
         choice = MethodChoice(name=method.name, settings=method.settings.model_dump(mode="json"))
         in_training = {key: value for key, value in choice.settings.items() if key not in method.prediction_settings}
         default_rates = None if choice.settings.get("learning_rate") else dict(method.learning_rates)
-        identity = digest(model.key, method.name, in_training, default_rates, contender.train.model_dump(), seed)
+        code = [method.name, *(vars(base)["revision"] for base in type(method).__mro__ if "revision" in vars(base))]
+        identity = digest(model.key, code, in_training, default_rates, contender.train.model_dump(), seed)
         data = [self._training_rows(task, size, seed, method) for task in tasks]
         stages: list[Stage] = []
         for position, (task, rows) in enumerate(zip(tasks, data, strict=True), 1):

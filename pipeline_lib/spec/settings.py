@@ -82,7 +82,7 @@ class Compute(Schema):
     """The key `compute`: how work is laid out on devices. Changing it retrains nothing."""
 
     ranks: PositiveInt | None = None
-    """Processes in a job. By default one for each GPU granted, or one on a CPU."""
+    """Processes in a job. By default one for each GPU that a scheduler grants, and never more; else one."""
     jobs_per_gpu: PositiveInt = 1
     """Jobs on one machine that may share a GPU. A small model leaves most of one idle."""
     micro_batch_tokens: PositiveInt | None = None
@@ -170,10 +170,8 @@ class Grid(Schema):
     @classmethod
     def _expand_paper_orders(cls, orders: Any) -> Any:
         if not isinstance(orders, dict):
-            orders = {number: number for number in _distinct(tuple(map(str, _as_list(orders))))}
-        return {
-            str(name): _paper_order(tasks) if isinstance(tasks, int | str) else tasks for name, tasks in orders.items()
-        }
+            return {number: _paper_order(number) for number in _distinct(tuple(map(str, _as_list(orders))))}
+        return {str(name): _paper_order(tasks) if str(tasks).isdecimal() else tasks for name, tasks in orders.items()}
 
 
 def _paper_order(number: int | str) -> tuple[str, ...]:

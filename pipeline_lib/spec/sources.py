@@ -7,7 +7,7 @@ from pathlib import Path
 
 from pipeline_lib.errors import UserError, unknown
 from pipeline_lib.spec.identity import digest
-from pipeline_lib.spec.own_task import OwnTask
+from pipeline_lib.spec.own_task import OwnTask, column_key
 from pipeline_lib.spec.schema import Schema
 from pipeline_lib.spec.shipped_tasks import BenchmarkTask, GlossTask, shipped_names, shipped_task
 
@@ -47,7 +47,8 @@ def resolve_source(name: str, own_tasks: Mapping[str, OwnTask], data_source: str
     for_test: object = None
     if isinstance(definition, OwnTask):
         files = _own_files(definition)
-        settings = definition.model_dump_json(exclude={"train", "test", "dataset", "drop_overlap"})
+        spelt_alike = definition.model_copy(update={"label": column_key(definition.label)})
+        settings = spelt_alike.model_dump_json(exclude={"train", "test", "dataset", "drop_overlap"})
         on_hub = None if files else definition.dataset
         for_train: object = (settings, on_hub, definition.dataset and definition.train, definition.test is None)
         for_test = (definition.dataset and definition.test, definition.drop_overlap)

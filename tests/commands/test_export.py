@@ -1,4 +1,3 @@
-import json
 import re
 from contextlib import chdir
 from pathlib import Path
@@ -116,11 +115,12 @@ def test_export_into_the_empty_working_folder_is_seen_there(tiny_t5):
         assert Path("adapter_config.json").exists()
 
 
-def test_braces_in_a_prompt_stay_text(tiny_t5):
-    task = {"train": "colours-train.csv", "text": "body", "instruction": "Which {colour} is {0}?"}
+def test_the_card_builds_the_prompts_of_training_with_braces_and_empty_fields(tiny_t5):
+    Path("two.csv").write_text("subject,body,label\n" + "".join(f"s,b{row},{'xy'[row % 2]}\n" for row in range(8)))
+    task = {"train": "two.csv", "text": ["subject", "body"], "instruction": "Which {colour} is {0}?"}
     finish(write_experiment(tiny_t5, tasks={"a|b": task}, orders={"one": ["a|b"]}))
     cgcl("export", CONFIG, "--out", "export")
-    template = json.loads(Path("export/prompts.json").read_text())["a|b"]["template"]
-    learnt = load_stage(CONFIG).tasks["a|b"]
-    assert template.format("{x}") == learnt.prompt(learnt.text(["{x}"]))
+    prompt, learnt = follow_the_card("export")["prompt"], load_stage(CONFIG).tasks["a|b"]
+    for values in (["{x}", "y"], ["", "y"]):
+        assert prompt("a|b", *values) == learnt.prompt(learnt.text(values))
     assert r"| a\|b |" in Path("export/README.md").read_text()

@@ -145,3 +145,9 @@ def test_a_partial_report_can_be_recounted_through_the_api(tiny_llama, tmp_path)
     assert answers[["method", "stage", "task"]].drop_duplicates().to_numpy().tolist() == [["olora", 1, "colours"]]
     right = answers["prediction"].map(normalise) == answers["label"].map(normalise)
     assert 0 < scores["accuracy"].item() == pytest.approx(100 * right.mean())
+
+
+def test_a_table_is_not_taken_for_a_list_of_texts(tiny_t5):
+    finish(write_experiment(tiny_t5))
+    with pytest.raises(UserError, match="not a table"):
+        load_stage(CONFIG).predict(read_csv("colours-test.csv")[["body"]], task="colours")

@@ -218,3 +218,24 @@ def test_a_file_of_the_benchmark_is_read_as_it_is():
     rows = shipped("sst2", "test")
     texts = read_texts(rows.task, SHARED / "data/CL_Benchmark/SC/SST-2/test.json")
     assert texts == [replace(example, label="") for example in rows.examples]
+
+
+def test_every_label_stays_in_training_when_one_text_has_several():
+    for filler in range(1, 6):
+        rows = "".join(f"a{row},x\nb{row},y\n" for row in range(filler + 1))
+        write("a.csv", f"text,label\nsame,z\nsame,y\n{rows}")
+        assert {label for _, label in pairs(own(train="a.csv", held_out=0.6))} == {"x", "y", "z"}
+
+
+def test_a_label_of_one_row_is_pointed_out(caplog):
+    own(train=write("a.csv", "text,label\na,x\nb,x\nc,y\nd,y\nTotal,4\n"))
+    assert caplog.messages == ["a.csv, row 6: no other row has the label '4'. Check that it is one"]
+
+
+def test_two_names_for_one_value_are_refused():
+    with pytest.raises(UserError, match="two names for 'X'"):
+        with_test("xy", label_names={"x": "good", "X": "bad", "y": "fair"})
+
+
+def test_the_label_columns_case_is_no_part_of_a_tasks_identity():
+    assert own_split(train=table("a.csv", "xy"), label="Label").path == own_split(train="a.csv").path

@@ -31,6 +31,7 @@ SAVED = {
     "excel.CSV": '\ufeffsep=;\r\nText;Label\r\nCafé, late;NA\r\n"fine; ok";007\r\n;\r\n',
     "title.csv": 'Tickets, May; draft\n\n,id, LABEL , Text \n0,1,NA, "Café, late"\n\n1,2,007,fine; ok',
     "joined.csv": 'text,label\r"Café, late",NA,\rtext,label\rfine; ok,007\r',
+    "joined-excel.csv": '\ufefftext,label\n"Café, late",NA\n\ufeff"Text",Label\nfine; ok,007\n',
     "tabs.txt": "text\tlabel\nCafé, late\tNA\nfine; ok\t007\n",
     "list.json": "\ufeff" + json.dumps(RECORDS, indent=2),
     "wrapped.json": json.dumps({"version": 1, "labels": ["NA"], "data": RECORDS}),
@@ -87,7 +88,7 @@ REFUSED = {
     "latin.csv": ("text,label\nCafé,a\n".encode("latin-1"), "line 2: .*not UTF-8"),
     "long.csv": (f"text,label\n{'x' * (MAX_ROW_CHARACTERS + 1)},a\n", "row 2: .*1,000,000 characters"),
     "long.jsonl": (json.dumps({"text": "x" * MAX_ROW_CHARACTERS, "label": "a"}), "row 1: .*1,000,000 characters"),
-    "key.jsonl": ('{"text": "x", "label": "a"}\n\n{"text": "y"}', "row 3: there is no column 'label'"),
+    "key.jsonl": ('\n\n{"text": "x"}\n{"text": "y"}', "row 3: there is no column 'label'"),
     "twice.jsonl": ('{"text": "x", "label": "a", "label": "b"}', "row 1: two columns"),
     "several.json": ('[{"text": "x", "label": ["a", "b"]}]', "row 1: expected text or a number"),
     "strings.json": ('["x"]', "row 1: expected an object"),
@@ -103,3 +104,22 @@ def test_an_ambiguous_file_is_refused_with_its_row_and_cause(name):
     content, message = REFUSED[name]
     with pytest.raises(UserError, match=f"{name}.*{message}"):
         cells(name, content)
+
+
+def test_a_header_that_returns_in_another_order_is_refused():
+    with pytest.raises(UserError, match="row 3: the header comes again"):
+        cells("a.csv", "text,label\nfine,x\nlabel,text\ny,late\n")
+
+
+def test_a_missing_column_is_reported_with_the_header_and_not_the_title():
+    with pytest.raises(UserError, match="Found: 'review', 'sentiment'"):
+        cells("a.csv", "Review export\nreview,sentiment\nfine,x\n")
+
+
+def test_a_key_that_other_records_have_may_be_left_out():
+    assert cells("a.jsonl", '{"label": "x"}\n{"text": "a", "label": "y"}') == [("", "x"), ("a", "y")]
+
+
+def test_a_parquet_row_is_blank_only_if_all_its_columns_are():
+    records = [{"id": 1, "text": "a", "label": "x"}, {"id": 2, "text": None, "label": None}]
+    assert cells("a.parquet", parquet(records)) == [("a", "x"), ("", "")]

@@ -28,8 +28,6 @@ def run_cases(models):
         for stage in run.stages:
             with patch.object(Method, "optimiser", sgd):
                 train_stage(stage)
-            if torch.distributed.is_initialized():
-                torch.distributed.barrier()
         evaluate_stage(run.evaluations[-1])
         runs.append(run)
     return runs

@@ -33,3 +33,8 @@ def test_two_ranks_train_and_score_as_one_process_does(tiny_t5, tiny_llama, tmp_
             predictions = pd.read_parquet(two / score.predictions)
             assert len(predictions) == score.rows == 7
             pd.testing.assert_frame_equal(predictions, pd.read_parquet(score.predictions))
+
+
+def test_deepspeed_updates_as_pytorch_does_on_this_machines_device():
+    launch = [sys.executable, "-m", "torch.distributed.run", "--standalone", "--nproc-per-node", "1"]
+    subprocess.run([*launch, "-m", "tests.engine.one_rank"], cwd=ROOT, check=True)

@@ -17,7 +17,10 @@ from tests.lessons import history, toy_examples, toy_run
 
 HOSTS = [name for name, method in registry().items() if not method.is_modifier]
 MODIFIERS = [name for name, method in registry().items() if method.is_modifier]
-SMALL_SETTINGS = {"lfpt5": {"prompt_tokens": 12, "pseudo_attempts": 4, "pseudo_tokens": 24}, "recall": {"probes": 20}}
+SMALL_SETTINGS = {
+    "lfpt5": {"prompt_tokens": 12, "pseudo_attempts": 4, "pseudo_tokens": 24},
+    "recall": {"probes": 20, "cooldown": 0},
+}
 
 
 class Course:

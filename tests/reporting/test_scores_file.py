@@ -69,8 +69,9 @@ def test_another_file_is_refused_by_name(content):
         read_scores(Path("other.csv"))
 
 
-def test_no_scores_make_no_tables():
-    assert tables_from_scores(save(plan_of())) == []
+def test_a_file_without_scores_is_refused():
+    with pytest.raises(UserError, match="no scores in"):
+        tables_from_scores(save(plan_of()))
 
 
 def test_the_command_writes_the_tables_against_the_chosen_reference():
@@ -81,3 +82,17 @@ def test_the_command_writes_the_tables_against_the_chosen_reference():
     assert f"{row['Difference']:.2f}" in printed
     with pytest.raises(UserError, match=r"'epi'.*olora\+cgcl"):
         cgcl("tables", path, "--reference", "epi")
+
+
+@pytest.mark.parametrize("change", [{"score_on": "heldout"}, {"test_samples": 5}, {"cue_share": 0.9}])
+def test_seeds_that_were_scored_differently_are_never_pooled(change):
+    paths = save(fill(plan_of(seeds=[0, 1])), "a.csv"), save(fill(plan_of(seeds=2, **change)), "b.csv")
+    with pytest.raises(UserError, match="disagree about"):
+        tables_from_scores(*paths)
+
+
+def test_a_task_with_fewer_rows_than_the_caption_says_is_named():
+    scores = read_scores(save(fill(plan_of())))
+    scores.loc[scores.task == "amazon", "train_rows"] = 16
+    scores.to_csv("scores.csv", index=False)
+    assert "fewer training rows than were asked for: amazon 16." in cgcl("tables", ".")

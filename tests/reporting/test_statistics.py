@@ -36,7 +36,7 @@ def simulated_tables(advantage):
     """Five methods, three orders and three seeds. The orders of a seed share a method's luck with its rows."""
     [template] = panels_of(fill(plan_of(methods="olora", seeds=0)))[0].outcomes.values()
     slots = [
-        Slot(None, Entry("model", "100", method), Order(order, order), seed, method, False, False)
+        Slot(None, Entry("model", "100", method), Order(order, order), seed, method, False, False, method)
         for method in "abcde"
         for order in "123"
         for seed in range(3)
@@ -109,3 +109,11 @@ def test_less_forgetting_is_better():
 
     [row] = statistics_of(fill(plan_of(), accuracy), "forgetting")
     assert (row["Method"], row["Difference"], row["Verdict"]) == ("O-LoRA + CGCL", "-9.00", "better")
+
+
+def test_a_label_does_not_change_what_a_method_is_tested_against():
+    methods = ["seqlora", {"name": "inclora", "label": "Host"}, {"name": "inclora+cgcl", "label": "Ours"}]
+    against = {row["Method"]: row["Against"] for row in statistics_of(fill(plan_of(methods=methods)))}
+    assert against == {"Host": "SeqLoRA", "Ours": "Host"}
+    rows = statistics_of(fill(plan_of(methods=methods, report={"reference": "inclora+cgcl"})))
+    assert {row["Against"] for row in rows} == {"Ours"}

@@ -30,7 +30,7 @@ class Project:
             "orders": {"mine": list(TASKS)},
             "samples": [8],
             "seeds": [0],
-            "max_answer_tokens": 4,
+            "max_answer_tokens": 8,
             "device": "cpu",
             "train": {"steps": 3, "batch_size": 4, "learning_rate": 0.01},
             "tasks": {task: {"train": f"{task}.csv", "test": f"{task}-test.csv"} for task in TASKS},

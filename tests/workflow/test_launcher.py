@@ -50,6 +50,7 @@ def test_both_ways_of_asking_for_gpus_are_counted(resources, count):
         ({}, 0, "2,3", ("auto", 1, "2")),
         ({}, 2, "2,3", ("cuda", 2, "2,3")),
         ({"compute": {"ranks": 1}}, 2, "2,3", ("cuda", 1, "2")),
+        ({"compute": {"ranks": 4}}, 1, "2", ("cuda", 1, "2")),
         ({"compute": {"ranks": 2}}, 0, "", ("auto", 2, "")),
         ({"device": "cpu"}, 4, "0,1,2,3", ("cpu", 1, "")),
         ({"device": "cpu", "compute": {"ranks": 2}}, 4, "0,1,2,3", ("cpu", 2, "")),
