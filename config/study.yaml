@@ -8,7 +8,6 @@ test_samples: 200
 score_after: last_task
 train: {steps: 100, batch_size: 16, learning_rate: 0.002}
 method_settings:
-  olora: {orthogonality: 0.5}
   progprompt: {learning_rate: 30}
   lfpt5: {learning_rate: 2}
   epi: {learning_rate: 0.1}
@@ -48,7 +47,3 @@ grids:
       - olora+cgcl
       - {name: olora+cgcl+recall, label: CGCL with the cooldown alone, recall_weight: 0, drift_weight: 0}
       - inclora+recall
-
-  - table: others
-    methods: [zeroshot, seqlora, inclora, nlora, inflora, gainlora, inclora+replay, pertask, olora]
-    seeds: [0]

@@ -24,7 +24,7 @@ _WARM_UP = 0.1
 class Epi(Routed):
     name = "epi"
     title = "EPI"
-    learning_rates: ClassVar = {"t5": 0.1, "llama": 0.03}
+    learning_rates: ClassVar = {"t5": 0.1, "llama": 0.1}
     isolates_tasks = True
 
     class Settings(RouterSettings, Method.Settings):
