@@ -30,8 +30,8 @@ def all_blocks(state: State) -> dict[str, Lora]:
     if not (past and current):
         return past or current
     return {
-        name: Lora(torch.cat([past[name].A, block.A], dim=1), torch.cat([past[name].B, block.B], dim=2))
-        for name, block in current.items()
+        name: Lora(torch.cat([old.A, current[name].A], 1), torch.cat([old.B, current[name].B], 2), old.A.shape[1])
+        for name, old in past.items()
     }
 
 

@@ -20,6 +20,8 @@ class Lora:
     """(sites, rank, inputs)"""
     B: Tensor
     """(sites, outputs, rank)"""
+    frozen_rank: int = 0
+    """So many of the first ranks need no gradient."""
 
 
 @dataclass(frozen=True)

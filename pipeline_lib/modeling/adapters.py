@@ -17,6 +17,7 @@ class Adapters:
         dtype, lora = embedding.dtype, adaptation.lora
         self.down = {name: block.A.to(dtype).unbind() for name, block in lora.items()}
         self.up = {name: (block.B * adaptation.lora_scale).to(dtype).unbind() for name, block in lora.items()}
+        self.frozen = {name: block.frozen_rank for name, block in lora.items()}
         self.dropout = adaptation.lora_dropout if with_dropout else 0.0
         self.prefix = None if adaptation.prefix is None else adaptation.prefix.to(dtype)
         self.prefix_tokens = 0 if self.prefix is None else self.prefix.shape[2]
@@ -56,7 +57,9 @@ class Adapters:
         if name in self.down and gates is None and self._merging_pays(x):
             return linear(x, linear(self.up[name][site], self.down[name][site].T, plus=layer.weight), layer.bias)
         features = self.low_rank(name, site, x, gates)
-        return apply(layer, x) if features is None else linear(features, self.up[name][site], plus=apply(layer, x))
+        if features is None:
+            return apply(layer, x)
+        return linear(features, self.up[name][site], plus=apply(layer, x), frozen=(0, self.frozen[name]))
 
     def low_rank(self, name: str, site: int, x: Tensor, gates: Tensor | None) -> Tensor | None:
         """The first half of the branch: `gates · A dropout(x)`."""
@@ -64,7 +67,7 @@ class Adapters:
             self.adaptation.observer(name, site, x)
         if name not in self.down:
             return None
-        features = linear(dropout(x, self.dropout), self.down[name][site])
+        features = linear(dropout(x, self.dropout), self.down[name][site], frozen=(self.frozen[name], 0))
         return features if gates is None else features * gates
 
     def _merging_pays(self, x: Tensor) -> bool:

@@ -11,10 +11,22 @@ from torch.nn import functional
 _HAS_ONEDNN = torch.backends.mkldnn.is_available() and torch.backends.cpu.get_cpu_capability().startswith("AVX")
 
 
-def linear(x: Tensor, weight: Tensor, bias: Tensor | None = None, *, plus: Tensor | None = None) -> Tensor:
-    """`x @ weight.T + bias + plus`, for a two-dimensional `x` and a frozen bias."""
+def linear(
+    x: Tensor,
+    weight: Tensor,
+    bias: Tensor | None = None,
+    *,
+    plus: Tensor | None = None,
+    frozen: tuple[int, int] = (0, 0),
+) -> Tensor:
+    """`x @ weight.T + bias + plus`, for a two-dimensional `x` and a frozen bias.
+
+    `frozen` counts the weight's first rows and columns whose gradient is not needed, and so may come out as zero.
+    """
     if _HAS_ONEDNN and x.is_cpu and x.dtype == torch.float32:
-        return _OneDnnLinear.apply(x, weight, bias, plus) if torch.is_grad_enabled() else _onednn(x, weight, bias, plus)
+        if not torch.is_grad_enabled():
+            return _onednn(x, weight, bias, plus)
+        return _OneDnnLinear.apply(x, weight, bias, plus, frozen)
     if plus is None:
         return functional.linear(x, weight, bias)
     return torch.addmm(plus if bias is None else plus + bias, x, weight.T)
@@ -32,8 +44,11 @@ def _onednn(x: Tensor, weight: Tensor, bias: Tensor | None = None, plus: Tensor 
 
 class _OneDnnLinear(torch.autograd.Function):
     @staticmethod
-    def forward(ctx: Any, x: Tensor, weight: Tensor, bias: Tensor | None, plus: Tensor | None) -> Tensor:
-        ctx.save_for_backward(x if ctx.needs_input_grad[1] else None, weight)
+    def forward(
+        ctx: Any, x: Tensor, weight: Tensor, bias: Tensor | None, plus: Tensor | None, frozen: tuple[int, int]
+    ) -> Tensor:
+        ctx.save_for_backward(x[:, frozen[1] :].contiguous() if ctx.needs_input_grad[1] else None, weight)
+        ctx.frozen = frozen
         return _onednn(x, weight, bias, plus)
 
     @staticmethod
@@ -42,9 +57,13 @@ class _OneDnnLinear(torch.autograd.Function):
         grad = grad.contiguous()
         to_x = _onednn(grad, weight.T) if ctx.needs_input_grad[0] else None
         to_weight = None
-        if x is not None:  # oneDNN copies a transposed first operand, so that one is the narrower
-            to_weight = _onednn(grad.T, x.T) if grad.shape[1] < x.shape[1] else _onednn(x.T, grad.T).T
-        return to_x, to_weight, None, grad if ctx.needs_input_grad[3] else None
+        if x is not None:
+            rows, columns = ctx.frozen
+            part = grad[:, rows:].contiguous()
+            # oneDNN copies a transposed first operand, so that one is the narrower.
+            to_weight = _onednn(part.T, x.T) if part.shape[1] < x.shape[1] else _onednn(x.T, part.T).T
+            to_weight = functional.pad(to_weight, (columns, 0, rows, 0))
+        return to_x, to_weight, None, grad if ctx.needs_input_grad[3] else None, None
 
 
 def dropout(x: Tensor, rate: float, *, plus: Tensor | None = None) -> Tensor:

@@ -38,7 +38,7 @@ class T5(Backbone):
     def default_token_budget(self, *, training: bool) -> int:
         if self.device.type == "cpu":
             return 1024 if training else 4096
-        return 6144 if training else 65536
+        return 6144 if training else 49152
 
 
 class _PositionBias:

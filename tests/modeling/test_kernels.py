@@ -1,7 +1,7 @@
 import pytest
 import torch
 
-from pipeline_lib.modeling.kernels import dropout
+from pipeline_lib.modeling.kernels import dropout, linear
 
 
 def test_dropout_drops_its_share_keeps_the_mean_and_follows_the_seed():
@@ -22,3 +22,14 @@ def test_dropout_adds_the_residual_and_passes_its_gradient():
     result.sum().backward()
     torch.testing.assert_close(result, residual + x.grad)
     assert (residual.grad == 1).all() and x.grad.unique().tolist() == [0, 2]
+
+
+@pytest.mark.parametrize("frozen", [(0, 0), (5, 0), (0, 9)])
+def test_a_partly_frozen_weight_gets_the_right_gradient_where_it_is_trained(frozen):
+    generator = torch.Generator().manual_seed(0)
+    x, weight = (torch.randn(size, 12, generator=generator, requires_grad=True) for size in (20, 7))
+    ours = torch.autograd.grad(linear(x, weight, frozen=frozen).square().sum(), (x, weight))
+    expected = torch.autograd.grad((x @ weight.T).square().sum(), (x, weight))
+    rows, columns = frozen
+    torch.testing.assert_close(ours[0], expected[0], atol=1e-4, rtol=1e-4)
+    torch.testing.assert_close(ours[1][rows:, columns:], expected[1][rows:, columns:], atol=1e-4, rtol=1e-4)
