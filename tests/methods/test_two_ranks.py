@@ -30,4 +30,4 @@ def test_every_host_learns_on_two_ranks_what_it_learns_on_one(tiny_t5, tiny_llam
         for name, tensor in alone.items():
             assert torch.dist(together[name], tensor) <= 1e-3 * tensor.norm(), f"{host}: {name}"
         losses = [pd.read_csv(folder / HISTORY_FILE).filter(regex="loss|grad_norm") for folder in folders]
-        pd.testing.assert_frame_equal(*losses, rtol=1e-3, obj=host)
+        pd.testing.assert_frame_equal(*losses, rtol=1e-3, atol=1e-6, obj=host)

@@ -113,7 +113,7 @@ def test_every_run_says_where_it_came_from(paper):
 @needs_latex
 def test_every_table_of_the_paper_compiles_and_fits_its_page(paper):
     tables = sorted(paper.glob("tables/*.tex"))
-    assert typeset(tables).count("\f") == len(tables) == 30
+    assert typeset(tables).count("\f") == len(tables) == 35
 
 
 @needs_chromium
