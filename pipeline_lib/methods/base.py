@@ -197,3 +197,15 @@ class Modifier(Method):
         if not other.is_modifier and not other.learning_rates:
             return f"{other.name} trains nothing, so {cls.name} has nothing to change"
         return None
+
+
+class Retainer(Modifier):
+    """A modifier that works against forgetting, and so needs a host that can forget."""
+
+    @classmethod
+    def refuses(cls, other: type[Declaration]) -> str | None:
+        if other.is_joint:
+            return f"{other.name} already trains on every earlier row, so {cls.name} has nothing to add"
+        if other.isolates_tasks:
+            return f"{other.name} answers earlier tasks with frozen weights, which {cls.name} cannot reach"
+        return super().refuses(other)

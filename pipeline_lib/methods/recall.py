@@ -15,7 +15,7 @@ from typing import TYPE_CHECKING
 
 from pydantic import Field, NonNegativeFloat, PositiveInt
 
-from pipeline_lib.methods.base import Item, Lesson, Modifier, Penalty, Term
+from pipeline_lib.methods.base import Item, Lesson, Penalty, Retainer, Term
 from pipeline_lib.methods.deferred import torch
 from pipeline_lib.methods.lora import CURRENT, blocks
 from pipeline_lib.methods.moments import input_moments, inputs_of, strongest_part
@@ -32,7 +32,7 @@ SKETCH = "input_sketch"
 _SKETCHED_ROWS = 64
 
 
-class Recall(Modifier):
+class Recall(Retainer):
     name = "recall"
     title = "Recall"
 
@@ -54,13 +54,11 @@ class Recall(Modifier):
 
     @classmethod
     def refuses(cls, other: type[Declaration]) -> str | None:
-        if other.is_joint:
-            return f"{other.name} already trains on every earlier row, so {cls.name} has nothing to add"
-        if other.isolates_tasks:
-            return f"{other.name} answers earlier tasks with frozen weights, which {cls.name} cannot reach"
+        if reason := super().refuses(other):
+            return reason
         if other.learning_rates and not other.uses_lora:
             return f"{cls.name} holds LoRA blocks in place, and {other.name} has none"
-        return super().refuses(other)
+        return None
 
     def begin_task(self, lesson: Lesson) -> None:
         self.probes_at_once = math.ceil(self.settings.probe_share * lesson.train.batch_size)

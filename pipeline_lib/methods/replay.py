@@ -5,13 +5,12 @@ from typing import Any
 
 from pydantic import PositiveInt
 
-from pipeline_lib.methods.base import Item, Lesson, Modifier
+from pipeline_lib.methods.base import Item, Lesson, Retainer
 from pipeline_lib.methods.deferred import torch
-from pipeline_lib.spec.declaration import Declaration
 from pipeline_lib.spec.schema import Schema
 
 
-class Replay(Modifier):
+class Replay(Retainer):
     name = "replay"
     title = "Replay"
     stores_examples = True
@@ -19,14 +18,6 @@ class Replay(Modifier):
     class Settings(Schema):
         stored_per_class: PositiveInt = 2
         """Rows kept for each class of each task."""
-
-    @classmethod
-    def refuses(cls, other: type[Declaration]) -> str | None:
-        if other.is_joint:
-            return f"{other.name} already trains on every earlier row, so {cls.name} has nothing to add"
-        if other.isolates_tasks:
-            return f"{other.name} answers earlier tasks with frozen weights, which {cls.name} cannot reach"
-        return super().refuses(other)
 
     def training_items(self, lesson: Lesson) -> list[Item]:
         from pipeline_lib.data.examples import Example
