@@ -39,6 +39,6 @@ def write_texts(method: Method, tasks: Sequence[Task], *, top_k: int, max_tokens
         lambda rows: [method.adapt(method.state, rows, len(method.tasks) - 1)],
         end_token=method.codec.end_token,
         max_tokens=max_tokens,
-        choose=sampling(method.generator("pseudo-samples"), top_k=top_k, repetition_penalty=_REPETITION_PENALTY),
+        choose=sampling(method.seed_for("pseudo-samples"), top_k=top_k, repetition_penalty=_REPETITION_PENALTY),
     )
     return method.codec.decode(written)

@@ -44,3 +44,7 @@ class Adaptation:
     @property
     def prompt_tokens(self) -> int:
         return sum(len(prompt) for prompt in (self.prompt_before, self.prompt_after) if prompt is not None)
+
+    @property
+    def prefix_tokens(self) -> int:
+        return 0 if self.prefix is None else self.prefix.shape[2]

@@ -20,7 +20,6 @@ class Adapters:
         self.frozen = {name: block.frozen_rank for name, block in lora.items()}
         self.dropout = adaptation.lora_dropout if with_dropout else 0.0
         self.prefix = None if adaptation.prefix is None else adaptation.prefix.to(dtype)
-        self.prefix_tokens = 0 if self.prefix is None else self.prefix.shape[2]
         self.row_gates = adaptation.gates
         if self.row_gates is not None:
             rank = lora["q"].A.shape[1] // self.row_gates.shape[1]
@@ -42,11 +41,11 @@ class Adapters:
         soft = prompts.index_select(0, (-1 - ids).clamp(min=0)).to(self.embedding.dtype)
         return torch.where(ids[:, None] < 0, soft, self.embedding[ids.clamp(min=0)])
 
-    def token_gates(self, lengths: np.ndarray) -> Tensor | None:
+    def token_gates(self, lengths: np.ndarray, first_row: int = 0) -> Tensor | None:
         """Each row's gates, repeated for each of its tokens."""
         if self.row_gates is None:
             return None
-        rows = upload(np.repeat(np.arange(len(lengths)), lengths), self.row_gates.device)
+        rows = upload(np.repeat(first_row + np.arange(len(lengths)), lengths), self.row_gates.device)
         return self.row_gates.index_select(0, rows).to(self.embedding.dtype)
 
     def keep(self, rows: Tensor) -> None:
@@ -70,7 +69,18 @@ class Adapters:
         features = linear(dropout(x, self.dropout), self.down[name][site], frozen=(self.frozen[name], 0))
         return features if gates is None else features * gates
 
+    def low_rank_of_mixtures(self, name: str, site: int, mixtures: Tensor, gates: Tensor | None) -> Tensor:
+        """`low_rank` for (tokens, heads, width), each a weighted sum of the branch's inputs."""
+        features = linear(mixtures.flatten(0, 1), self.down[name][site], frozen=(self.frozen[name], 0))
+        features = features.unflatten(0, mixtures.shape[:2])
+        return features if gates is None else features * gates[:, None]
+
+    @property
+    def needs_each_token(self) -> bool:
+        """If not, the branch is a plain linear map, which can be merged or applied to a mixture of tokens."""
+        return bool(self.dropout or self.adaptation.observer)
+
     def _merging_pays(self, x: Tensor) -> bool:
         """Never in 16 bits, where adding a small update to a weight rounds it away."""
-        exact = x.dtype == torch.float32 and not (self.dropout or self.adaptation.observer or torch.is_grad_enabled())
+        exact = x.dtype == torch.float32 and not (self.needs_each_token or torch.is_grad_enabled())
         return exact and len(x) > x.shape[1]

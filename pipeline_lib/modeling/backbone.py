@@ -14,6 +14,7 @@ from pipeline_lib.data.codec import Row
 from pipeline_lib.modeling.adaptation import Adaptation
 from pipeline_lib.modeling.adapters import Adapters
 from pipeline_lib.modeling.attention import Layout, PositionBias, packed_attention
+from pipeline_lib.modeling.batching import longest_first
 from pipeline_lib.modeling.cache import KeyValueCache
 from pipeline_lib.modeling.kernels import dropout, upload
 
@@ -49,8 +50,6 @@ class Backbone(ABC):
     self_attention_layers: int
     key_heads: int
     head_size: int
-    caches_sources: ClassVar[bool] = False
-    """Whether answering keeps every layer's keys and values for the source, padded to the batch's longest."""
 
     def __init__(self, model: Any, micro_batch_tokens: int | None = None, gradient_checkpointing: bool = False) -> None:
         self.model = model.eval().requires_grad_(False)
@@ -70,6 +69,12 @@ class Backbone(ABC):
 
     @abstractmethod
     def default_token_budget(self, *, training: bool) -> int: ...
+
+    @abstractmethod
+    def answer_batches(
+        self, rows: Sequence[Row], draws: Sequence[Adaptation], answer_tokens: int
+    ) -> Iterator[list[int]]:
+        """Indices of rows whose answers can be written together, under all of these adaptations at once."""
 
     def mean_hidden_states(self, rows: Sequence[Row]) -> Tensor:
         """(rows, width): `hidden_states`, averaged over each source."""
@@ -96,24 +101,14 @@ class Backbone(ABC):
     def prefix_shape(self, tokens: int) -> tuple[int, ...]:
         return (self.self_attention_layers, 2, tokens, self.key_heads, self.head_size)
 
+    def token_budget(self, *, training: bool = False) -> int:
+        return self.micro_batch_tokens or self.default_token_budget(training=training)
+
     def micro_batches(
-        self, rows: Sequence[Row], extra_tokens: int = 0, *, training: bool = False, side_by_side: int = 1
+        self, rows: Sequence[Row], extra_tokens: int = 0, *, training: bool = False
     ) -> Iterator[list[int]]:
-        """Indices of rows that fit one pass. Longest first, so that a lack of memory shows at once."""
-        budget = (self.micro_batch_tokens or self.default_token_budget(training=training)) // side_by_side
-        batch: list[int] = []
-        tokens = padded = 0
-        for index in sorted(range(len(rows)), key=lambda index: -len(rows[index].source)):
-            size = len(rows[index].source) + len(rows[index].target) + extra_tokens
-            if batch and tokens + (padded or size) > budget:
-                yield batch
-                batch, tokens = [], 0
-            if not batch and self.caches_sources and not training:
-                padded = size
-            batch.append(index)
-            tokens += padded or size
-        if batch:
-            yield batch
+        """Indices of rows that fit one pass."""
+        return longest_first(rows, extra_tokens, self.token_budget(training=training))
 
     def run_layer(self, layer: Callable[..., Tensor], *inputs: Any) -> Tensor:
         if self.gradient_checkpointing and torch.is_grad_enabled():

@@ -8,7 +8,12 @@ from torch.nn import functional
 from pipeline_lib.modeling.attention import ALIGNMENT, Layout, blocked
 from pipeline_lib.modeling.kernels import upload
 
-_SPARE = ALIGNMENT
+_LEAST_SPARE = ALIGNMENT - 1  # growing copies the cache, and few answers are longer
+
+
+def room_for(tokens: int) -> int:
+    """The columns of a cache that holds so many tokens."""
+    return tokens + -tokens % ALIGNMENT
 
 
 class KeyValueCache:
@@ -17,7 +22,7 @@ class KeyValueCache:
     def __init__(self, layout: Layout, rows: np.ndarray, like: Tensor, scale: float) -> None:
         counts = layout.key_counts[rows, None]
         self.used = int(counts.max())
-        columns = np.arange(-(-self.used // ALIGNMENT) * ALIGNMENT + _SPARE) - (self.used - counts)
+        columns = np.arange(room_for(self.used + _LEAST_SPARE)) - (self.used - counts)
         self.slots = upload(layout.key_slots(rows[:, None], columns), like.device)
         self.padding = blocked(upload(columns < 0, like.device), like.dtype)
         self.scale = scale
@@ -35,9 +40,9 @@ class KeyValueCache:
     def next_column(self, bias: Tensor | None = None) -> None:
         """Prepare for one more token a row; `bias` (1, heads, 1, n) belongs to the last n columns."""
         if self.used == self.padding.shape[1]:
-            self.padding = functional.pad(self.padding, (0, _SPARE))
+            self.padding = functional.pad(self.padding, (0, ALIGNMENT))
             for layer in self.layers:
-                layer[:] = (functional.pad(x, (0, 0, 0, 0, 0, _SPARE)) for x in layer)
+                layer[:] = (functional.pad(x, (0, 0, 0, 0, 0, ALIGNMENT)) for x in layer)
         self.used += 1
         self.mask = self.padding[:, None, None].clone()
         self.mask[..., self.used :] = -torch.inf

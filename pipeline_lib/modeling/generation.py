@@ -11,26 +11,27 @@ from pipeline_lib.modeling.adaptation import Adaptation
 from pipeline_lib.modeling.backbone import Backbone, Reading
 from pipeline_lib.modeling.kernels import upload
 
-Choice = Callable[[Tensor, Tensor], Tensor]
-"""Picks each row's next token from the tokens it has written and its logits."""
+Choice = Callable[[np.ndarray, Tensor, Tensor], Tensor]
+"""Picks each row's next token from its place among all rows, the tokens it has written, and its logits."""
 
 _TOKENS_BETWEEN_CHECKS = 4
 
 
-def greedy(written: Tensor, logits: Tensor) -> Tensor:
+def greedy(rows: np.ndarray, written: Tensor, logits: Tensor) -> Tensor:
     return logits.argmax(-1)
 
 
-def sampling(generator: torch.Generator, *, top_k: int, repetition_penalty: float) -> Choice:
-    """Draws on the CPU's `generator`, so that a seed means the same on every device."""
+def sampling(seed: int, *, top_k: int, repetition_penalty: float) -> Choice:
+    """A draw depends on the seed, the row and the token's position, so neither the device nor the batches change it."""
     from transformers import RepetitionPenaltyLogitsProcessor
 
     penalise = RepetitionPenaltyLogitsProcessor(float(repetition_penalty))
 
-    def choose(written: Tensor, logits: Tensor) -> Tensor:
+    def choose(rows: np.ndarray, written: Tensor, logits: Tensor) -> Tensor:
         best = penalise(written, logits.float()).topk(min(top_k, logits.shape[1]))
-        race = torch.empty(best.values.shape).exponential_(generator=generator).to(logits.device, non_blocking=True)
-        return best.indices.gather(1, (best.values - race.log()).argmax(-1, keepdim=True))[:, 0]
+        generator = np.random.default_rng([seed, written.shape[1]])
+        noise = generator.gumbel(size=(rows.max() + 1, best.values.shape[1]))[rows].astype(np.float32)
+        return best.indices.gather(1, (best.values + upload(noise, logits.device)).argmax(-1, keepdim=True))[:, 0]
 
     return choose
 
@@ -55,24 +56,25 @@ def generate(
     if not rows:
         return answers
     ends = [end_token, *backbone.end_tokens]
-    draws = adapt(rows[:1])
-    room = draws[0].prompt_tokens + (max_tokens if choose is not greedy else usual_tokens)
-    for batch in backbone.micro_batches(rows, room, side_by_side=len(draws)):
+    for batch in backbone.answer_batches(rows, adapt(rows[:1]), usual_tokens if choose is greedy else max_tokens):
         part = [rows[index] for index in batch]
         readings = [backbone.read(part, adaptation) for adaptation in adapt(part)]
-        for index, answer in zip(batch, _write(readings, ends, max_tokens, usual_tokens, choose), strict=True):
+        written = _write(readings, np.array(batch), ends, max_tokens, usual_tokens, choose)
+        for index, answer in zip(batch, written, strict=True):
             answers[index] = answer
         del readings  # or two batches' caches would stand side by side
     return answers
 
 
-def _write(readings: list[Reading], ends: list[int], max_tokens: int, usual: int, choose: Choice) -> list[list[int]]:
+def _write(
+    readings: list[Reading], rows: np.ndarray, ends: list[int], max_tokens: int, usual: int, choose: Choice
+) -> list[list[int]]:
     logits = readings[0].logits
     device, active = logits.device, np.arange(len(logits))
     answers = np.full((len(logits), max_tokens + 1), ends[0])
     written = torch.empty((len(logits), 0), dtype=torch.long, device=device)
     for count in range(1, max_tokens + 1):
-        tokens = choose(written, _mean_logits(readings))
+        tokens = choose(rows[active], written, _mean_logits(readings))
         written = torch.cat([written, tokens[:, None]], dim=1)
         is_due = count >= usual and (count - usual) % _TOKENS_BETWEEN_CHECKS == 0
         if is_due or count == max_tokens or device.type == "cpu":

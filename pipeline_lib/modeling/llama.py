@@ -1,6 +1,6 @@
 """LLaMA-type decoders over packed rows, on the library's own weights."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -13,12 +13,12 @@ from pipeline_lib.modeling.adaptation import PROJECTIONS, Adaptation
 from pipeline_lib.modeling.adapters import Adapters
 from pipeline_lib.modeling.attention import Layout, offsets_within
 from pipeline_lib.modeling.backbone import Backbone, Reading, SelfAttention, Site
+from pipeline_lib.modeling.batching import longest_first
 from pipeline_lib.modeling.kernels import apply, rms_norm, upload
 
 
 class Llama(Backbone):
     family = "llama"
-    caches_sources = True
 
     def __init__(self, model: Any, **options: Any) -> None:
         super().__init__(model, **options)
@@ -46,6 +46,13 @@ class Llama(Backbone):
         if self.device.type == "cpu":
             return 1024 if training else 4096
         return 2048 if training else 4608
+
+    def answer_batches(
+        self, rows: Sequence[Row], draws: Sequence[Adaptation], answer_tokens: int
+    ) -> Iterator[list[int]]:
+        """Every layer keeps its keys and values for the whole row, padded to the batch's longest."""
+        extra = draws[0].prefix_tokens + draws[0].prompt_tokens + answer_tokens
+        return longest_first(rows, extra, self.token_budget() // len(draws), padded=True)
 
     def run(
         self,
@@ -135,7 +142,7 @@ class _Reading(Reading):
             bodies.append(np.concatenate([source[shared:], row.target[:-1]]))
         segments = [*map(np.array, headers), *bodies]
         lengths = np.array([len(segment) for segment in segments])
-        layout = Layout(lengths, np.array([-1] * len(headers) + header_of), self.adapters.prefix_tokens)
+        layout = Layout(lengths, np.array([-1] * len(headers) + header_of), adaptation.prefix_tokens)
         return np.concatenate(segments), layout
 
     def _check_length(self) -> None:

@@ -1,6 +1,6 @@
 """T5 v1.0, v1.1 and Flan over packed rows, on the library's own weights."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -12,7 +12,11 @@ from pipeline_lib.modeling.adaptation import PROJECTIONS, Adaptation
 from pipeline_lib.modeling.adapters import Adapters
 from pipeline_lib.modeling.attention import Layout, blocked
 from pipeline_lib.modeling.backbone import Backbone, Reading, SelfAttention, Site
+from pipeline_lib.modeling.batching import consecutive, longest_first
+from pipeline_lib.modeling.cache import room_for
 from pipeline_lib.modeling.kernels import apply, dropout, rms_norm, upload
+
+_VECTORS_FOR_A_TOKEN = 10  # about what a token in an encoder pass occupies, in vectors of the model's width
 
 
 class T5(Backbone):
@@ -37,8 +41,21 @@ class T5(Backbone):
 
     def default_token_budget(self, *, training: bool) -> int:
         if self.device.type == "cpu":
-            return 1024 if training else 4096
+            return 1024 if training else 2048
         return 6144 if training else 49152
+
+    def answer_batches(
+        self, rows: Sequence[Row], draws: Sequence[Adaptation], answer_tokens: int
+    ) -> Iterator[list[int]]:
+        """A source token leaves one vector behind, so the rows of many encoder passes are decoded together.
+
+        A step of the decoder takes a GPU about as long for a thousand rows as for one.
+        """
+        config = self.model.config
+        cached = 2 * config.num_decoder_layers * room_for(draws[0].prefix_tokens + answer_tokens)
+        held = (cached * self.key_heads * self.head_size + config.vocab_size) // self.width
+        budget = _VECTORS_FOR_A_TOKEN * self.token_budget() // len(draws)
+        return longest_first(rows, draws[0].prompt_tokens + held, budget, padded=True)
 
 
 class _PositionBias:
@@ -65,13 +82,19 @@ class _Layers:
         self.heads = (backbone.key_heads, backbone.head_size)
 
     def encode(self, rows: Sequence[Row]) -> tuple[Tensor, np.ndarray]:
+        """The encoder's packed output and each row's length, in as many passes as the budget asks."""
+        sources = [self.adapters.with_prompts(row) for row in rows]
+        lengths = [len(source) for source in sources]
+        passes = consecutive(lengths, self.backbone.token_budget())
+        return torch.cat([self._encode_pass(sources[part], part.start) for part in passes]), np.array(lengths)
+
+    def _encode_pass(self, sources: list[np.ndarray], first_row: int) -> Tensor:
         adapters, encoder = self.adapters, self.model.encoder
-        sources = [adapters.with_prompts(row) for row in rows]
         lengths = np.array([len(source) for source in sources])
-        layout = Layout(lengths, prefix=adapters.prefix_tokens)
+        layout = Layout(lengths, prefix=adapters.adaptation.prefix_tokens)
         bias = self.backbone.encoder_bias
         attention = SelfAttention(layout, adapters, causal=False, scale=1.0, rate=self.rate, bias=bias)
-        gates = adapters.token_gates(lengths)
+        gates = adapters.token_gates(lengths, first_row)
 
         def layer(x: Tensor, index: int) -> Tensor:
             attending, feeding = encoder.block[index].layer
@@ -80,7 +103,7 @@ class _Layers:
         x = dropout(adapters.embed(upload(np.concatenate(sources), self.backbone.device)), self.rate)
         for index in range(len(encoder.block)):
             x = self.backbone.run_layer(layer, x, index)
-        return dropout(rms_norm(encoder.final_layer_norm, x), self.rate), lengths
+        return dropout(rms_norm(encoder.final_layer_norm, x), self.rate)
 
     def self_attend(
         self, sublayer: Any, x: Tensor, attention: SelfAttention, layer: int, site: int, gates: Tensor | None
@@ -141,7 +164,7 @@ class _Reading(Reading):
         inputs = [np.append(config.decoder_start_token_id, row.target[:-1]) for row in rows]
         lengths = np.array([len(tokens) for tokens in inputs])
         self.attention = SelfAttention(
-            Layout(lengths, prefix=self.adapters.prefix_tokens),
+            Layout(lengths, prefix=self.adapters.adaptation.prefix_tokens),
             self.adapters,
             causal=True,
             scale=1.0,
@@ -163,14 +186,15 @@ class _Reading(Reading):
         self.memory_low_rank = {site: features[rows] for site, features in self.memory_low_rank.items()}
 
     def _remember(self, encoded: Tensor, lengths: np.ndarray) -> None:
-        padding, gates = _Padding(lengths, encoded.device), self.adapters.token_gates(lengths)
+        padding = _Padding(lengths, encoded.device)
         self.memory = padding.pad(encoded)
         self.memory_mask = blocked(upload(~padding.is_real[:, None], encoded.device), encoded.dtype)
-        self.memory_low_rank = {
-            index: padding.pad(features)
-            for index, site in enumerate(self.backbone.sites)
-            if site.is_cross_attention and (features := self.adapters.low_rank("v", index, encoded, gates)) is not None
-        }
+        self.memory_low_rank = {}
+        if self.adapters.needs_each_token:
+            gates = self.adapters.token_gates(lengths)
+            for index in (index for index, site in enumerate(self.backbone.sites) if site.is_cross_attention):
+                if (features := self.adapters.low_rank("v", index, encoded, gates)) is not None:
+                    self.memory_low_rank[index] = padding.pad(features)
 
     def _decode(self, tokens: Tensor, lengths: np.ndarray) -> None:
         layers, model = self.layers, self.layers.model
@@ -198,13 +222,17 @@ class _Reading(Reading):
         queries = padding.pad(_by_head(q, block.k.weight.unflatten(0, heads))).flatten(1, 2)
         weights = dropout(torch.baddbmm(self.memory_mask, queries, self.memory.mT).softmax(-1), self.layers.rate)
 
-        def values(features: Tensor, weight: Tensor) -> Tensor:
-            mixed = padding.unpad(torch.bmm(weights, features).unflatten(1, (-1, heads[0])))
-            return _by_head(mixed, weight.unflatten(0, heads).mT)
+        def mix(source: Tensor) -> Tensor:
+            return padding.unpad(torch.bmm(weights, source).unflatten(1, (-1, heads[0])))
 
-        context = values(self.memory, block.v.weight)
-        if site in self.memory_low_rank:
-            context = context + values(self.memory_low_rank[site], self.adapters.up["v"][site])
+        mixed = mix(self.memory)
+        context = _by_head(mixed, block.v.weight.unflatten(0, heads).mT)
+        if "v" in self.adapters.up:
+            if self.adapters.needs_each_token:
+                features = mix(self.memory_low_rank[site])
+            else:
+                features = self.adapters.low_rank_of_mixtures("v", site, mixed, gates)
+            context = context + _by_head(features, self.adapters.up["v"][site].unflatten(0, heads).mT)
         return self.layers.add(x, block.o, context.flatten(1))
 
 

@@ -84,7 +84,8 @@ def test_the_generator_runs_once_for_a_task_whatever_its_position_and_modifiers(
         folder.mkdir(exist_ok=True)
         course = Course(folder, tiny_t5, method, orders={"toy": order}).train()
         memories = course.last.notes["memories"]
-        assert [record.counts["pseudo_samples"] for record in course.records] == [16, 16]
+        for record, memory in zip(course.records, memories, strict=True):
+            assert 12 <= record.counts["pseudo_samples"] == len(memory["pseudo_inputs"]) <= 16  # empty ones are dropped
         return {task: memory["pseudo_inputs"] for task, memory in zip(order, memories, strict=True)}
 
     with patch.object(StageLesson, "fit", autospec=True, side_effect=StageLesson.fit) as fit:

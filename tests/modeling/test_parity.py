@@ -158,6 +158,27 @@ def test_a_row_reads_the_same_alone_in_a_batch_and_token_by_token(tiny_model, de
         reading.advance(torch.full((len(together),), token, device=devices.device))
 
 
+def test_t5_reads_the_same_when_its_encoder_takes_several_passes(tiny_t5, devices):
+    (whole, codec), (cut, _) = (load(tiny_t5, devices, micro_batch_tokens=tokens) for tokens in (10_000, 150))
+    rows = mixed_rows(codec)
+    adaptation = full_adaptation(whole, rows)
+    torch.testing.assert_close(
+        cut.read(rows, adaptation).logits, whole.read(rows, adaptation).logits, atol=2e-4, rtol=1e-4
+    )
+
+
+def test_t5s_value_branch_is_the_same_on_each_source_token_and_on_their_mixtures(tiny_t5, devices):
+    backbone, codec = load(tiny_t5, devices)
+    rows = mixed_rows(codec)
+    mixed = full_adaptation(backbone, rows)
+    weights = [mixed.lora["v"].A, mixed.lora["v"].B, mixed.gates.requires_grad_()]
+    found = []
+    for adaptation in (mixed, replace(mixed, observer=lambda *_: None)):
+        logits = backbone.read(rows, adaptation).logits
+        found.append([logits, *torch.autograd.grad(logits.square().mean(), weights)])
+    torch.testing.assert_close(*found, atol=1e-4, rtol=1e-3)
+
+
 @torch.no_grad()
 def test_soft_prompts_made_of_embeddings_equal_those_tokens(tiny_model, devices):
     backbone, codec = load(tiny_model, devices)
