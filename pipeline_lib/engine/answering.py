@@ -1,12 +1,14 @@
 """Has a method answer texts."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from functools import partial
+from itertools import chain
 
 import torch
 
-from pipeline_lib.data.codec import Row
+from pipeline_lib.data.codec import Codec, Row
 from pipeline_lib.engine.devices import Devices
 from pipeline_lib.errors import UserError
 from pipeline_lib.methods.base import Method, State
@@ -14,7 +16,7 @@ from pipeline_lib.modeling.adaptation import Adaptation
 from pipeline_lib.modeling.generation import generate
 from pipeline_lib.spec.task import Task
 
-_ROWS_AT_ONCE = 4096  # enough to sort by length, and few enough that memory does not grow with the test set
+_ROWS_AT_ONCE = 2048  # enough to fill a GPU, and few enough that memory does not grow with the test set
 
 
 @dataclass(frozen=True)
@@ -37,13 +39,26 @@ def answer_texts(
     names = [learnt.name for learnt in method.tasks]
     task_id = names.index(task.name) if method.needs_task_id and task.name in names else None
     usual_tokens = max(len(method.codec.target(label)) for label in task.labels)
-    share, answers = texts[devices.rank :: devices.ranks], []
-    for start in range(0, len(share), _ROWS_AT_ONCE):
-        rows = method.codec.rows(task, share[start : start + _ROWS_AT_ONCE])
+    share = sorted(range(devices.rank, len(texts), devices.ranks), key=lambda index: -len(texts[index]))
+    answers: list[Answer] = []
+    for rows in _tokenised_ahead(method.codec, task, [texts[index] for index in share]):
         answers += answer_rows(method, rows, max_tokens, task_id, usual_tokens)
         on_progress(min(len(answers) * devices.ranks, len(texts)))
-    shares = devices.gather(answers)
-    return [shares[index % devices.ranks][index // devices.ranks] for index in range(len(texts))]
+    found = dict(chain.from_iterable(devices.gather(list(zip(share, answers, strict=True)))))
+    return [found[index] for index in range(len(texts))]
+
+
+def _tokenised_ahead(codec: Codec, task: Task, texts: Sequence[str]) -> Iterator[list[Row]]:
+    """The next rows are made while these are answered, since two cores tokenise little faster than a GPU answers."""
+    with ThreadPoolExecutor(1) as worker:
+        jobs = (
+            worker.submit(codec.rows, task, texts[start : start + _ROWS_AT_ONCE])
+            for start in range(0, len(texts), _ROWS_AT_ONCE)
+        )
+        upcoming = next(jobs, None)
+        while upcoming:
+            rows, upcoming = upcoming.result(), next(jobs, None)
+            yield rows
 
 
 @torch.no_grad()

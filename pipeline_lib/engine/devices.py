@@ -20,6 +20,8 @@ from pipeline_lib.spec.settings import Device, Precision
 
 _Value = TypeVar("_Value")
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
+# Each pass has new shapes, and old kernels pin freed memory in place. A layer that is recomputed needs about 25.
+_CACHED_KERNELS = "32"
 
 
 @dataclass(frozen=True)
@@ -43,6 +45,10 @@ class Devices:
         if self.ranks > 1:
             distributed.all_gather_object(values, value)
         return values
+
+    def agreed(self, value: _Value) -> _Value:
+        """The first rank's value, on every rank."""
+        return self.gather(value)[0]
 
     def total(self, values: torch.Tensor) -> torch.Tensor:
         if self.ranks > 1:
@@ -88,7 +94,7 @@ def open_devices(wanted: Device, precision: Precision, *, alone: bool = False) -
     else:
         _keep_freed_memory()
         for cache in ("ONEDNN_PRIMITIVE_CACHE_CAPACITY", "LRU_CACHE_CAPACITY"):
-            os.environ.setdefault(cache, "64")  # each batch has new shapes, and their kernels would fill a gigabyte
+            os.environ.setdefault(cache, _CACHED_KERNELS)
     if ranks > 1 and not distributed.is_initialized():
         # Ranks may wait long while another job computes something that they share.
         distributed.init_process_group("nccl" if on_gpu else "gloo", timeout=timedelta(hours=2))

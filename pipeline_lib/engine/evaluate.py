@@ -29,7 +29,7 @@ def evaluate_stage(evaluation: Evaluation) -> None:
     method = assemble(stage, read_record(stage.checkpoint).tasks, model_folder(stage.model), devices, stage.checkpoint)
     scores = []
     for scoring in evaluation.scorings:
-        score = devices.gather(_stored_score(scoring))[0]
+        score = devices.agreed(_stored_score(scoring))
         if score is None:
             scored = ExampleSet.read(scoring.rows)
             texts = [example.text for example in scored.examples]

@@ -86,7 +86,7 @@ class StageLesson:
         self._fit(helper, items, steps)
 
     def agreed(self, value: Any) -> Any:
-        return self.devices.gather(value)[0]
+        return self.devices.agreed(value)
 
     def once(self, name: str, determined_by: object, compute: Callable[[], Any]) -> Any:
         stage, devices = self.stage, self.devices

@@ -4,14 +4,15 @@ import pandas as pd
 import pytest
 
 from pipeline_lib.data.examples import ExampleSet
-from pipeline_lib.engine import evaluate
-from pipeline_lib.engine.answering import Answer
+from pipeline_lib.engine import answering, evaluate
+from pipeline_lib.engine.answering import Answer, answer_texts
 from pipeline_lib.engine.evaluate import evaluate_stage
 from pipeline_lib.engine.train import train_stage
+from pipeline_lib.errors import UserError
 from pipeline_lib.methods.base import Method
 from pipeline_lib.spec.records import EvaluationRecord
 from tests.engine.ranks import sgd
-from tests.lessons import toy_run, train_all
+from tests.lessons import CPU, load, toy_examples, toy_run, train_all
 
 
 @pytest.fixture
@@ -60,3 +61,32 @@ def test_stored_predictions_serve_only_the_weights_that_made_them(run, monkeypat
     monkeypatch.setattr(Method, "optimiser", sgd)
     train_stage(run.stages[0])
     assert scores(run.evaluations[0])[0].correct == 2
+
+
+@pytest.fixture
+def echoing(tiny_t5, monkeypatch):
+    """A method that answers each row with the row's own text, and meets rows four at a time."""
+    method = Method(Method.Settings())
+    method.attach(*load(tiny_t5), [toy_examples().task], seed=0)
+
+    def echo(method, rows, *_):
+        assert 1 <= len(rows) <= 4
+        return [Answer(text, False, None) for text in method.codec.decode([row.text.tolist() for row in rows])]
+
+    monkeypatch.setattr(answering, "answer_rows", echo)
+    monkeypatch.setattr(answering, "_ROWS_AT_ONCE", 4)
+    return method
+
+
+@pytest.mark.parametrize("count", [0, 1, 4, 11])
+def test_answers_keep_the_order_of_texts_that_are_tokenised_in_parts(echoing, count):
+    texts, progress = [example.text for example in toy_examples(count=count).examples], []
+    answers = answer_texts(echoing, echoing.tasks[0], texts, 5, CPU, progress.append)
+    assert [answer.text for answer in answers] == texts
+    assert progress == [min(done + 4, count) for done in range(0, count, 4)]
+
+
+def test_an_error_in_tokenising_reaches_the_caller(echoing):
+    echoing.codec.max_source_tokens = 5
+    with pytest.raises(UserError, match="no room for text"):
+        answer_texts(echoing, echoing.tasks[0], ["red apple"] * 9, 5, CPU)
