@@ -34,6 +34,10 @@ def atomically(target: Path) -> Iterator[Path]:
         shutil.rmtree(scratch)
 
 
-def write_text(target: Path, text: str) -> None:
+def write_bytes(target: Path, content: bytes) -> None:
     with atomically(target) as partial:
-        partial.write_text(text, encoding="utf-8")
+        partial.write_bytes(content)
+
+
+def write_text(target: Path, text: str) -> None:
+    write_bytes(target, text.encode())

@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from pipeline_lib.commands.outputs import check_writable
-from pipeline_lib.files import atomically
+from pipeline_lib.files import write_bytes
 from pipeline_lib.reporting.build import table_files
 from pipeline_lib.reporting.plain import as_text
 from pipeline_lib.reporting.score_tables import tables_from_scores
@@ -16,6 +16,5 @@ def rebuild_tables(scores: list[Path], out: Path | None, reference: str | None) 
     if out:
         for name, content in table_files(tables).items():
             check_writable(out / name)
-            with atomically(out / name) as partial:
-                partial.write_bytes(content)
+            write_bytes(out / name, content)
     return "\n\n".join(map(as_text, tables))

@@ -13,6 +13,7 @@ from pipeline_lib.errors import UserError
 from pipeline_lib.files import write_text
 from pipeline_lib.jobs.__main__ import run_job
 from pipeline_lib.jobs.gpus import claim, visible_gpus
+from pipeline_lib.jobs.resources import count_ranks
 from pipeline_lib.jobs.threads import THREAD_LIMITS
 from pipeline_lib.spec.stages import Evaluation, Stage
 
@@ -36,17 +37,14 @@ def evaluate(evaluation: Evaluation, granted: str) -> None:
 @contextmanager
 def placed(stage: Stage, granted: int) -> Iterator[tuple[Stage, int]]:
     """Hold the job's GPUs, and yield the stage with its device settled and the number of ranks."""
-    if stage.device == "cpu":
-        gpus, ranks = [], stage.compute.ranks or 1
-    else:
-        gpus, ranks = visible_gpus(), stage.compute.ranks or granted or 1
-        if granted:
-            stage, ranks = stage.model_copy(update={"device": "cuda"}), min(ranks, granted)
-        if len(gpus) < ranks and (gpus or stage.device == "cuda"):
-            raise UserError(
-                f"this job needs {ranks} GPU(s) and sees {len(gpus)} on {socket.gethostname()}. "
-                "Check the profile's GPU request and compute.ranks, or set device: cpu"
-            )
+    gpus, ranks = [] if stage.device == "cpu" else visible_gpus(), count_ranks(stage, granted)
+    if granted and stage.device != "cpu":
+        stage = stage.model_copy(update={"device": "cuda"})
+    if len(gpus) < ranks and (gpus or stage.device == "cuda"):
+        raise UserError(
+            f"this job needs {ranks} GPU(s) and sees {len(gpus)} on {socket.gethostname()}. "
+            "Check the profile's GPU request and compute.ranks, or set device: cpu"
+        )
     with claim(gpus, ranks if gpus else 0, stage.compute.jobs_per_gpu) as mine:
         os.environ["CUDA_VISIBLE_DEVICES"] = ",".join(mine)
         yield stage, ranks

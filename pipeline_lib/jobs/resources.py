@@ -1,6 +1,7 @@
 """Memory and time to ask of a scheduler. They are generous, since a job that exceeds them is killed."""
 
 from dataclasses import dataclass
+from functools import cache
 from math import ceil
 from pathlib import Path
 
@@ -19,6 +20,11 @@ HEADER_TOKENS = 70
 
 def size_file(model: ModelRef) -> Path:
     return model.pin.with_suffix(".parameters")
+
+
+def count_ranks(stage: Stage, granted_gpus: int) -> int:
+    wanted = stage.compute.ranks
+    return min(wanted or granted_gpus, granted_gpus) if granted_gpus and stage.device != "cpu" else wanted or 1
 
 
 @dataclass(frozen=True)
@@ -41,17 +47,9 @@ class Request:
             train = self.job.train
             flops_per_parameter = 6 * train.steps * train.batch_size * train.max_source_tokens * len(self.job.data)
         else:
-            flops_per_parameter = 2 * sum(self._tokens_to_score(scoring.rows) for scoring in self.job.scorings)
+            flops_per_parameter = 2 * _tokens_to_score(self.job)
         speed = GPU_FLOPS * self._ranks if self._on_gpus else CPU_FLOPS
         return ceil((START_MINUTES + flops_per_parameter * self._parameters / speed / 60) * self._growth)
-
-    def _tokens_to_score(self, file: Path) -> float:
-        if not file.exists():
-            return 0
-        from pyarrow.parquet import read_metadata
-
-        rows, method = read_metadata(file).num_rows, build_method(self._stage.method.name, self._stage.method.settings)
-        return rows * method.tokens_to_answer(HEADER_TOKENS + file.stat().st_size / STORED_BYTES_PER_TOKEN / rows)
 
     @property
     def _stage(self) -> Stage:
@@ -63,8 +61,7 @@ class Request:
 
     @property
     def _ranks(self) -> int:
-        wanted = self._stage.compute.ranks
-        return min(wanted or self.gpus, self.gpus) if self._on_gpus else wanted or 1
+        return count_ranks(self._stage, self.gpus)
 
     @property
     def _parameters(self) -> int:
@@ -74,3 +71,18 @@ class Request:
     @property
     def _growth(self) -> float:
         return RETRY_GROWTH ** (self.attempt - 1)
+
+
+def _tokens_to_score(job: Evaluation) -> float:
+    method = build_method(job.stage.method.name, job.stage.method.settings)
+    sizes = [_rows_and_tokens(scoring.rows) for scoring in job.scorings if scoring.rows.exists()]
+    return sum(rows * method.tokens_to_answer(tokens) for rows, tokens in sizes)
+
+
+@cache  # a file's path names its content, and the paper's grid asks about each one thousands of times
+def _rows_and_tokens(file: Path) -> tuple[int, float]:
+    """The rows in a file, and a guess at the tokens in each."""
+    from pyarrow.parquet import read_metadata
+
+    rows = read_metadata(file).num_rows
+    return rows, HEADER_TOKENS + file.stat().st_size / STORED_BYTES_PER_TOKEN / rows

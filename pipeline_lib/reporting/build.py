@@ -7,7 +7,7 @@ from pipeline_lib.analysis.outcomes import find_outcomes
 from pipeline_lib.analysis.results import by_run, read_results
 from pipeline_lib.analysis.scores import collect_scores
 from pipeline_lib.analysis.slots import slot_of
-from pipeline_lib.files import atomically
+from pipeline_lib.files import write_bytes
 from pipeline_lib.reporting.figures import draw_figures
 from pipeline_lib.reporting.latex import as_latex
 from pipeline_lib.reporting.page import Chapter, render_page
@@ -61,5 +61,4 @@ def _replace_exhibits(folder: Path, files: dict[str, bytes]) -> None:
             if f"{subfolder}/{path.name}" in stale:
                 path.unlink()
     for name, content in ({MANIFEST: "\n".join(files).encode()} | files).items():
-        with atomically(folder / name) as partial:
-            partial.write_bytes(content)
+        write_bytes(folder / name, content)
