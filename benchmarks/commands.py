@@ -1,19 +1,23 @@
 """Times what users type, start-up included."""
 
 import json
+import shutil
 import subprocess
 import sys
 import time
+from contextlib import chdir
 from pathlib import Path
 
 from benchmarks.comparisons import Lines
 from benchmarks.workload import Workload
 from pipeline_lib.files import BUNDLE
+from pipeline_lib.spec.config_file import load_experiment
+from pipeline_lib.spec.plan import Plan
 
 CGCL = Path(sys.executable).with_name("cgcl")
 
 
-def _seconds(command: list[object], folder: Path) -> float:
+def seconds_of(command: list[object], folder: Path) -> float:
     started = time.perf_counter()
     done = subprocess.run([str(part) for part in command], cwd=folder, capture_output=True, text=True)
     if done.returncode:
@@ -35,20 +39,33 @@ def whole_experiment(workload: Workload, data_source: str | None, seed: int, scr
         "train": {"steps": 25, "batch_size": workload.rows_per_update},
     }
     config.write_text(json.dumps(settings))
-    ours = _seconds([CGCL, "run", config, "--cores", "all"], scratch)
-    stock = _seconds([sys.executable, "-m", "benchmarks.stock_experiment", config], BUNDLE)
+    ours = seconds_of([CGCL, "run", config, "--cores", "all"], scratch)
+    stock = seconds_of([sys.executable, "-m", "benchmarks.stock_experiment", config], BUNDLE)
     yield "whole experiment against one stock script", f"{stock / ours:.2f}x ({ours:.0f} s against {stock:.0f} s)"
 
 
 def start_up(data_source: str | None, scratch: Path) -> Lines:
-    yield "cgcl --help", f"{min(_seconds([CGCL, '--help'], scratch) for _ in range(3)):.2f} s"
-    grid = BUNDLE / "config/config.yaml"
-    yield "dry run of the paper's grid", f"{_seconds([CGCL, 'run', grid, '--dry-run', '--quiet'], scratch):.1f} s"
-    yield "cgcl plan of the paper's grid", f"{_seconds([CGCL, 'plan', grid], scratch):.1f} s"
+    yield "cgcl --help", f"{min(seconds_of([CGCL, '--help'], scratch) for _ in range(3)):.2f} s"
+    yield from _job_start_up(data_source, scratch)
     for samples in (100, "all"):
         config = scratch / "data.yaml"
         settings = {"models": ["google-t5/t5-small"], "methods": ["olora+da"], "orders": [4], "seeds": [0]}
         config.write_text(json.dumps({"name": "data", "samples": [samples], "data_source": data_source, **settings}))
         run = [CGCL, "run", config, "--cores", "all", "--until"]
-        _seconds([*run, "check", "subsample"], scratch)
-        yield f"noisy copies of 15 tasks, {samples} rows each", f"{_seconds([*run, 'augment'], scratch):.1f} s"
+        seconds_of([*run, "check", "subsample"], scratch)
+        yield f"noisy copies of 15 tasks, {samples} rows each", f"{seconds_of([*run, 'augment'], scratch):.1f} s"
+
+
+def _job_start_up(data_source: str | None, scratch: Path) -> Lines:
+    """The rules' own commands, with one row of work."""
+    config = scratch / "least.yaml"
+    settings = {"models": ["google-t5/t5-small"], "methods": ["olora"], "orders": {"one": ["sst2"]}, "seeds": [0]}
+    least = {"test_samples": 1, "train": {"steps": 1, "batch_size": 1}, "device": "cpu"}
+    config.write_text(json.dumps({"name": "least", "data_source": data_source, **settings, **least}))
+    seconds_of([CGCL, "run", config], scratch)
+    with chdir(scratch):
+        [run] = Plan(load_experiment(config, {})).runs
+        shutil.rmtree(run.stages[0].marker.parent)
+    for rule, job in (("train", run.stages[0]), ("evaluate", run.evaluations[0])):
+        command = [sys.executable, "-m", "pipeline_lib.jobs", rule, job.model_dump_json(), 0]
+        yield f"one {rule} job with one row of work", f"{seconds_of(command, scratch):.1f} s"

@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Iterator
 from contextlib import ExitStack
 from dataclasses import dataclass
+from itertools import product
 from pathlib import Path
 
 from benchmarks.ours import Ours
@@ -76,17 +77,23 @@ class Comparisons:
         seconds: Counter[str] = Counter()
         with self._answering() as ours:
             ours.call("copy_block", "late", 15)
+            keys = ["olora", "late"]
+            ours.call("answer", some(max(self.test, key=_characters), self.rows // 2, self.seed), 2, "late")
             for rows in (some(rows, self.rows // 2, self.seed) for rows in self.test):
                 limit = self._limit(ours.call("describe", rows))
-                ours.call("answer", rows, 1)  # each new shape is slower the first time
-                seconds.update({f"answer {key}": ours.time("answer", rows, limit, key) for key in ("olora", "late")})
+                keys.reverse()
+                seconds.update({f"answer {key}": ours.time("answer", rows, limit, key) for key in keys})
             first = self._samples(8)[:1]
             ours.call("learn", "olora", "olora", first)
             ours.call("learn", "cgcl", "olora+cgcl", first)
             ours.call("copy_block", "late", 15)
             keys = ["olora", "cgcl", "late"]
-            for rows in self._samples(self.updates * self.workload.rows_per_update):
-                keys.append(keys.pop(0))  # so that none is always the first to meet a shape
+            for key in keys:
+                ours.call("train", max(self._samples(self.workload.rows_per_update), key=_characters), key)
+            # One update at a time and in rotating order, so that the machine's changes of speed meet all alike.
+            for turn, task in product(range(self.updates), self.train):
+                rows = some(task, self.workload.rows_per_update, self.seed + turn)
+                keys.append(keys.pop(0))
                 seconds.update({key: ours.time("train", rows, key) for key in keys})
         yield "CGCL's update against O-LoRA's", f"{seconds['cgcl'] / seconds['olora']:.2f}x the time"
         yield "task 15's update against task 1's", f"{seconds['late'] / seconds['olora']:.2f}x the time"
@@ -95,11 +102,36 @@ class Comparisons:
             f"{seconds['answer late'] / seconds['answer olora']:.2f}x the time",
         )
 
+    def profile(self) -> Lines:
+        answering, training = Counter[str](), Counter[str]()
+        with self._answering() as ours:
+            for rows in (some(rows, self.rows // 2, self.seed) for rows in self.test):
+                answering += ours.call("profile", "answer", rows, self._limit(ours.call("describe", rows)))
+            ours.call("learn", "olora", "olora", self._samples(8)[:1])
+            for rows in self._samples(self.updates * self.workload.rows_per_update):
+                training += ours.call("profile", "train", rows)
+        for work, seconds in (("evaluation", answering), ("training", training)):
+            for kind, taken in seconds.most_common():
+                yield f"{work}: {kind}", f"{taken / seconds.total():.0%}"
+
+    def tokenising(self) -> Lines:
+        hundred = [some(rows, 100, self.seed) for rows in self.train]
+        with Side(Ours, self.workload) as ours, Side(Stock, self.workload) as stock:
+            for size, sets in (("100 rows a task", hundred), ("the whole training files", self.train)):
+                seconds: Counter[str] = Counter()
+                for rows in sets:
+                    seconds.update(ours=ours.time("tokenise", rows), stock=stock.time("tokenise", rows))
+                rate = sum(len(rows.examples) for rows in sets) / seconds["ours"]
+                yield (
+                    f"tokenising {size}",
+                    f"{seconds['stock'] / seconds['ours']:.2f}x stock, {rate:,.0f} rows a second",
+                )
+
     def memory(self) -> Lines:
         rows = next(rows for rows in self.test if rows.task.name == "agnews")
         with self._answering() as ours:
             limit = self._limit(ours.call("describe", some(rows, 1, self.seed)))
-            for count in (3 * self.rows, 30 * self.rows):
+            for count in (6 * self.rows, 60 * self.rows):
                 answers = ours.call("answer", some(rows, count, self.seed), limit)
                 yield f"peak memory over {len(answers)} rows of agnews", f"{ours.peak_gigabytes():.2f} GB"
 
@@ -117,9 +149,11 @@ class Comparisons:
                 )
 
             times("olora")
-            reference = times("olora")
+            after = times("olora")
             for name in names:
-                learning, answering = (taken / base for taken, base in zip(times(name), reference, strict=True))
+                # O-LoRA is timed on both sides of each method, since the machine's speed drifts.
+                before, own, after = after, times(name), times("olora")
+                learning, answering = (2 * it / (a + b) for it, a, b in zip(own, before, after, strict=True))
                 yield name, f"learns in {learning:.2f}x, answers in {answering:.2f}x"
 
     def _samples(self, count: int) -> list[ExampleSet]:
@@ -151,3 +185,8 @@ class Comparisons:
         reached = passes * sum(about["operations"] for about in described) / seconds
         yield "  tokens a second", f"{sum(about['tokens'] for about in described) / seconds:,.0f}"
         yield "  share of the matrix-product rate", f"{reached / peak:.0%} of {peak / 1e9:,.0f} GFLOP/s"
+
+
+def _characters(rows: ExampleSet) -> float:
+    """In the average row. The longest rows are run first and untimed, so that the heap has grown to its size."""
+    return sum(len(example.text) for example in rows.examples) / len(rows.examples)

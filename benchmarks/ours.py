@@ -1,6 +1,7 @@
 """cgcl's own loop and decoding, behind the same calls as `Stock`."""
 
 import tempfile
+from collections import Counter
 from contextlib import chdir
 from copy import copy
 from pathlib import Path
@@ -9,6 +10,7 @@ from typing import Any, cast
 
 import torch
 
+from benchmarks.profiles import seconds_by_kind
 from benchmarks.workload import Workload
 from pipeline_lib.data.codec import Codec
 from pipeline_lib.data.examples import ExampleSet
@@ -81,6 +83,12 @@ class Ours:
     def answer(self, rows: ExampleSet, max_tokens: int, key: str = "olora") -> list[str]:
         texts = [example.text for example in rows.examples]
         return [answer.text for answer in answer_texts(self.methods[key], rows.task, texts, max_tokens, self.devices)]
+
+    def tokenise(self, rows: ExampleSet) -> None:
+        self.codec.rows(rows.task, [example.text for example in rows.examples])
+
+    def profile(self, name: str, *arguments: object) -> Counter[str]:
+        return seconds_by_kind(lambda: getattr(self, name)(*arguments), self.workload.device)
 
     def describe(self, rows: ExampleSet) -> dict[str, Any]:
         """The longest label, which rows are shortened, and the operations that the weight matrices need at least."""

@@ -7,12 +7,14 @@ from pathlib import Path
 from benchmarks import commands
 from benchmarks.comparisons import Comparisons, Lines
 from benchmarks.golden import golden_rows
+from benchmarks.grid import whole_grid
 from benchmarks.workload import SHAPES, TASKS, Workload, read_rows
 from pipeline_lib.data.model_files import obtain_model
 from pipeline_lib.spec.models import resolve_model
 
+WITHOUT_MODEL = {"start-up": commands.start_up, "grid": whole_grid}
 USUAL_PARTS = ["evaluation", "training", "overheads"]
-PARTS = [*USUAL_PARTS, "memory", "methods", "experiment", "start-up"]
+PARTS = [*USUAL_PARTS, "profile", "memory", "tokenising", "methods", "experiment", *WITHOUT_MODEL]
 
 
 def parse_arguments() -> argparse.Namespace:
@@ -52,11 +54,12 @@ def main() -> None:
             for part in options.parts:
                 if part == "experiment":
                     show(commands.whole_experiment(workload, source, options.seed, Path(scratch)))
-                elif part != "start-up":
+                elif part not in WITHOUT_MODEL:
                     show(getattr(comparisons, part)())
-    if "start-up" in options.parts:
-        with tempfile.TemporaryDirectory() as scratch:
-            show(commands.start_up(source, Path(scratch)))
+    for part in options.parts:
+        if part in WITHOUT_MODEL:
+            with tempfile.TemporaryDirectory() as scratch:
+                show(WITHOUT_MODEL[part](source, Path(scratch)))
 
 
 if __name__ == "__main__":

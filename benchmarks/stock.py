@@ -75,6 +75,9 @@ class Stock:
             answers.update(zip(members, self.tokenizer.batch_decode(written, skip_special_tokens=True), strict=True))
         return [answers[index].strip() for index in range(len(sources))]
 
+    def tokenise(self, rows: ExampleSet) -> None:
+        self._sources([rows.task.prompt(example.text) for example in rows.examples])
+
     def _orthogonality(self) -> torch.Tensor:
         *old, new = self.model.peft_config
         layers = [module.lora_A for module in self.model.modules() if isinstance(module, peft.tuners.lora.Linear)]
