@@ -91,10 +91,10 @@ class Comparisons:
             for key in keys:
                 ours.call("train", max(self._samples(self.workload.rows_per_update), key=_characters), key)
             # One update at a time and in rotating order, so that the machine's changes of speed meet all alike.
-            for turn, task in product(range(self.updates), self.train):
+            for turn, (index, task) in product(range(len(keys) * self.updates), enumerate(self.train)):
                 rows = some(task, self.workload.rows_per_update, self.seed + turn)
-                keys.append(keys.pop(0))
-                seconds.update({key: ours.time("train", rows, key) for key in keys})
+                first = (turn + index) % len(keys)
+                seconds.update({key: ours.time("train", rows, key) for key in keys[first:] + keys[:first]})
         yield "CGCL's update against O-LoRA's", f"{seconds['cgcl'] / seconds['olora']:.2f}x the time"
         yield "task 15's update against task 1's", f"{seconds['late'] / seconds['olora']:.2f}x the time"
         yield (

@@ -8,9 +8,9 @@ from collections.abc import Callable
 import torch
 
 KINDS = {
-    "attention": "attention|softmax",
-    "matrix products": r"^aten::\w*mm_?$|_linear_pointwise",
-    "dropout": "dropout",
+    "products with weights": r"^aten::(add)?mm_?$|_linear_pointwise",
+    "attention, with its products": r"attention|(?<!log)(?<!log_)softmax|bmm",
+    "drawing dropout masks": r"dropout(?!.?backward)",
 }
 OTHER, OUTSIDE = "other operators", "outside operators"
 
