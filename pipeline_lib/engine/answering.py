@@ -49,16 +49,17 @@ def answer_texts(
 
 
 def _tokenised_ahead(codec: Codec, task: Task, texts: Sequence[str]) -> Iterator[list[Row]]:
-    """The next rows are made while these are answered, since two cores tokenise little faster than a GPU answers."""
+    """The next rows are made while these are answered, so that a GPU does not wait for them."""
+    parts = [texts[start : start + _ROWS_AT_ONCE] for start in range(0, len(texts), _ROWS_AT_ONCE)]
+    if not parts:
+        return
+    rows = codec.rows(task, parts[0])
     with ThreadPoolExecutor(1) as worker:
-        jobs = (
-            worker.submit(codec.rows, task, texts[start : start + _ROWS_AT_ONCE])
-            for start in range(0, len(texts), _ROWS_AT_ONCE)
-        )
-        upcoming = next(jobs, None)
-        while upcoming:
-            rows, upcoming = upcoming.result(), next(jobs, None)
+        for part in parts[1:]:
+            upcoming = worker.submit(codec.rows, task, part)
             yield rows
+            rows = upcoming.result()
+    yield rows
 
 
 @torch.no_grad()

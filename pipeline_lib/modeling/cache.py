@@ -8,11 +8,15 @@ from torch.nn import functional
 from pipeline_lib.modeling.attention import ALIGNMENT, Layout, blocked
 from pipeline_lib.modeling.kernels import upload
 
-_LEAST_SPARE = ALIGNMENT - 1  # growing copies the cache, and few answers are longer
+_USUAL_ANSWER = 8
 
 
-def room_for(tokens: int) -> int:
-    """The columns of a cache that holds so many tokens."""
+def room_for(earlier_tokens: int, answer_tokens: int = 0) -> int:
+    """The columns of a row's cache: one for each answer token, and for the tokens before the one that starts it.
+
+    Growing copies the cache, so it starts with room for most answers.
+    """
+    tokens = earlier_tokens + max(answer_tokens, _USUAL_ANSWER)
     return tokens + -tokens % ALIGNMENT
 
 
@@ -22,7 +26,7 @@ class KeyValueCache:
     def __init__(self, layout: Layout, rows: np.ndarray, like: Tensor, scale: float) -> None:
         counts = layout.key_counts[rows, None]
         self.used = int(counts.max())
-        columns = np.arange(room_for(self.used + _LEAST_SPARE)) - (self.used - counts)
+        columns = np.arange(room_for(self.used - 1)) - (self.used - counts)
         self.slots = upload(layout.key_slots(rows[:, None], columns), like.device)
         self.padding = blocked(upload(columns < 0, like.device), like.dtype)
         self.scale = scale

@@ -22,15 +22,16 @@ def greedy(rows: np.ndarray, written: Tensor, logits: Tensor) -> Tensor:
 
 
 def sampling(seed: int, *, top_k: int, repetition_penalty: float) -> Choice:
-    """A draw depends on the seed, the row and the token's position, so neither the device nor the batches change it."""
+    """The random numbers follow from the seed, the row and the token's position, whatever the device and batches."""
     from transformers import RepetitionPenaltyLogitsProcessor
 
     penalise = RepetitionPenaltyLogitsProcessor(float(repetition_penalty))
 
     def choose(rows: np.ndarray, written: Tensor, logits: Tensor) -> Tensor:
         best = penalise(written, logits.float()).topk(min(top_k, logits.shape[1]))
-        generator = np.random.default_rng([seed, written.shape[1]])
-        noise = generator.gumbel(size=(rows.max() + 1, best.values.shape[1]))[rows].astype(np.float32)
+        first, count = int(rows.min()), best.values.shape[1]
+        generator = np.random.Generator(np.random.PCG64([seed, written.shape[1]]).advance(first * count))
+        noise = generator.gumbel(size=(rows.max() + 1 - first, count))[rows - first].astype(np.float32)
         return best.indices.gather(1, (best.values + upload(noise, logits.device)).argmax(-1, keepdim=True))[:, 0]
 
     return choose

@@ -49,10 +49,10 @@ class T5(Backbone):
     ) -> Iterator[list[int]]:
         """A source token leaves one vector behind, so the rows of many encoder passes are decoded together.
 
-        A step of the decoder takes a GPU about as long for a thousand rows as for one.
+        Each step launches the same many small kernels however few its rows, so a GPU wants few and wide steps.
         """
         config = self.model.config
-        cached = 2 * config.num_decoder_layers * room_for(draws[0].prefix_tokens + answer_tokens)
+        cached = 2 * config.num_decoder_layers * room_for(draws[0].prefix_tokens, answer_tokens)
         held = (cached * self.key_heads * self.head_size + config.vocab_size) // self.width
         budget = _VECTORS_FOR_A_TOKEN * self.token_budget() // len(draws)
         return longest_first(rows, draws[0].prompt_tokens + held, budget, padded=True)

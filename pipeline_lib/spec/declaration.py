@@ -13,7 +13,8 @@ class Declaration:
     title: ClassVar[str]
     """As tables spell it."""
     revision: ClassVar[int] = 1
-    """Part of a stage's identity. Raise a class's own when its code changes results; this one covers shared code."""
+    """Part of a stage's identity. Raise a class's own when its code changes results by more than rounding or another
+    random draw would; this one covers shared code."""
     is_modifier: ClassVar[bool] = False
     learning_rates: ClassVar[Mapping[str, float]] = {}
     """The default rate for each model family, `t5` and `llama`. Empty if nothing is trained."""

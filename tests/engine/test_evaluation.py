@@ -1,4 +1,5 @@
 from dataclasses import replace
+from unittest.mock import Mock
 
 import pandas as pd
 import pytest
@@ -86,7 +87,8 @@ def test_answers_keep_the_order_of_texts_that_are_tokenised_in_parts(echoing, co
     assert progress == [min(done + 4, count) for done in range(0, count, 4)]
 
 
-def test_an_error_in_tokenising_reaches_the_caller(echoing):
-    echoing.codec.max_source_tokens = 5
-    with pytest.raises(UserError, match="no room for text"):
+def test_an_error_in_tokenising_a_later_part_reaches_the_caller(echoing, monkeypatch):
+    first_part = echoing.codec.rows(echoing.tasks[0], ["red apple"] * 4)
+    monkeypatch.setattr(echoing.codec, "rows", Mock(side_effect=[first_part, UserError("no room")]))
+    with pytest.raises(UserError, match="no room"):
         answer_texts(echoing, echoing.tasks[0], ["red apple"] * 9, 5, CPU)
