@@ -43,6 +43,7 @@ class Side:
 def _create(kind: type, *arguments: object) -> None:
     global _subject
     sys.stderr = Path(os.devnull).open("w")  # noqa: SIM115  progress lines would bury the tables
+    os.environ["KINETO_LOG_LEVEL"] = "6"  # and so would the profiler's
     _subject = kind(*arguments)
 
 

@@ -33,14 +33,14 @@ MODELS = {
 }
 
 THROUGHPUT = {
-    ("cpu", "t5"): Throughput(1207 * 60.5e6, 4249 * 60.5e6, "t5-small on 2 CPU cores"),
-    ("cpu", "llama"): Throughput(368 * 134e6, 1078 * 134e6, "SmolLM2-135M on 2 CPU cores"),
+    ("cpu", "t5"): Throughput(1217 * 60.5e6, 4238 * 60.5e6, "t5-small on 2 CPU cores"),
+    ("cpu", "llama"): Throughput(387 * 134e6, 975 * 134e6, "SmolLM2-135M on 2 CPU cores"),
     ("cuda", "t5"): Throughput(9861 * 738e6, 192_138 * 738e6, "T5-large's shape on an H100"),
     ("cuda", "llama"): Throughput(14_861 * 6.61e9, 34_083 * 6.61e9, "LLaMA-2-7B's shape on an H100"),
 }
 """By the kind of device, `cpu` or `cuda`, and the model's family. From the runs in docs/performance.md."""
 
-START_SECONDS = 5
+START_SECONDS = 6
 """For a job to import its libraries and load a small model."""
 CHARACTERS_PER_TOKEN = 4
 

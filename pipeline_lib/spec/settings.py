@@ -86,7 +86,7 @@ class Compute(Schema):
     jobs_per_gpu: PositiveInt = 1
     """Jobs on one machine that may share a GPU. A small model leaves most of one idle."""
     micro_batch_tokens: PositiveInt | None = None
-    """Tokens in one pass through the model. By default chosen from the model's size and the device."""
+    """Tokens in one pass through the model. By default chosen from the model's family and the device."""
     zero_stage: int = 2
     """DeepSpeed's ZeRO stage: 0, 1 or 2."""
     gradient_checkpointing: bool = False
