@@ -19,8 +19,8 @@ def test_with_its_additions_off_it_is_its_host(trained, tiny_model):
     assert_same_logits(logits(idle.last, alone.rows(0)), logits(alone.last, alone.rows(0)))
 
 
-def test_probes_are_current_texts_spread_evenly_over_the_earlier_prompts_and_their_labels(trained, tiny_model):
-    course = trained(tiny_model, METHOD, probes=6)
+def test_probes_are_current_texts_spread_evenly_over_the_earlier_prompts_and_their_labels(plan, tiny_model):
+    course = plan(tiny_model, METHOD, train={"steps": 10}).train()  # enough updates to reach all 20 probes
     method = course.begun(2)
     expected = {
         (row.source.tobytes(), row.target.tobytes()): task.name
@@ -29,7 +29,7 @@ def test_probes_are_current_texts_spread_evenly_over_the_earlier_prompts_and_the
         for row in method.codec.rows(task, [example.text for example in course.samples[2].examples], [label] * 8, 48)
     }
     found = Counter(expected[row.source.tobytes(), row.target.tobytes()] for row in method.probes)
-    assert found == {"dbpedia": 3, "amazon": 3}
+    assert found == {"dbpedia": 10, "amazon": 10}
 
 
 def test_only_the_probes_that_the_updates_reach_are_recorded(course):

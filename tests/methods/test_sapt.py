@@ -84,8 +84,9 @@ def test_the_generator_runs_once_for_a_task_whatever_its_position_and_modifiers(
         folder.mkdir(exist_ok=True)
         course = Course(folder, tiny_t5, method, orders={"toy": order}).train()
         memories = course.last.notes["memories"]
-        for record, memory in zip(course.records, memories, strict=True):
-            assert 12 <= record.counts["pseudo_samples"] == len(memory["pseudo_inputs"]) <= 16  # empty ones are dropped
+        kept = {"dbpedia": 15, "amazon": 16}  # of 16: this seed writes one empty text, which is dropped
+        assert [record.counts["pseudo_samples"] for record in course.records] == [kept[task] for task in order]
+        assert [len(memory["pseudo_inputs"]) for memory in memories] == [kept[task] for task in order]
         return {task: memory["pseudo_inputs"] for task, memory in zip(order, memories, strict=True)}
 
     with patch.object(StageLesson, "fit", autospec=True, side_effect=StageLesson.fit) as fit:
