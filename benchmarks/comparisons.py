@@ -88,13 +88,14 @@ class Comparisons:
             ours.call("learn", "cgcl", "olora+cgcl", first)
             ours.call("copy_block", "late", 15)
             keys = ["olora", "cgcl", "late"]
+            longest = max(self._samples(self.workload.rows_per_update), key=_characters)
             for key in keys:
-                ours.call("train", max(self._samples(self.workload.rows_per_update), key=_characters), key)
+                ours.call("train", longest, key)
             # One update at a time and in rotating order, so that the machine's changes of speed meet all alike.
             for turn, (index, task) in product(range(len(keys) * self.updates), enumerate(self.train)):
                 rows = some(task, self.workload.rows_per_update, self.seed + turn)
-                first = (turn + index) % len(keys)
-                seconds.update({key: ours.time("train", rows, key) for key in keys[first:] + keys[:first]})
+                lead = (turn + index) % len(keys)
+                seconds.update({key: ours.time("train", rows, key) for key in keys[lead:] + keys[:lead]})
         yield "CGCL's update against O-LoRA's", f"{seconds['cgcl'] / seconds['olora']:.2f}x the time"
         yield "task 15's update against task 1's", f"{seconds['late'] / seconds['olora']:.2f}x the time"
         yield (

@@ -13,7 +13,7 @@ from pipeline_lib.errors import UserError
 from pipeline_lib.files import write_text
 from pipeline_lib.jobs.__main__ import run_job
 from pipeline_lib.jobs.gpus import claim, visible_gpus
-from pipeline_lib.jobs.resources import count_ranks
+from pipeline_lib.jobs.resources import count_ranks, uses_granted_gpus
 from pipeline_lib.jobs.threads import THREAD_LIMITS
 from pipeline_lib.spec.stages import Evaluation, Stage
 
@@ -38,7 +38,7 @@ def evaluate(evaluation: Evaluation, granted: str) -> None:
 def placed(stage: Stage, granted: int) -> Iterator[tuple[Stage, int]]:
     """Hold the job's GPUs, and yield the stage with its device settled and the number of ranks."""
     gpus, ranks = [] if stage.device == "cpu" else visible_gpus(), count_ranks(stage, granted)
-    if granted and stage.device != "cpu":
+    if uses_granted_gpus(stage, granted):
         stage = stage.model_copy(update={"device": "cuda"})
     if len(gpus) < ranks and (gpus or stage.device == "cuda"):
         raise UserError(

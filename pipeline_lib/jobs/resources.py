@@ -22,9 +22,13 @@ def size_file(model: ModelRef) -> Path:
     return model.pin.with_suffix(".parameters")
 
 
+def uses_granted_gpus(stage: Stage, granted_gpus: int) -> bool:
+    return granted_gpus > 0 and stage.device != "cpu"
+
+
 def count_ranks(stage: Stage, granted_gpus: int) -> int:
     wanted = stage.compute.ranks
-    return min(wanted or granted_gpus, granted_gpus) if granted_gpus and stage.device != "cpu" else wanted or 1
+    return min(wanted or granted_gpus, granted_gpus) if uses_granted_gpus(stage, granted_gpus) else wanted or 1
 
 
 @dataclass(frozen=True)
@@ -57,7 +61,7 @@ class Request:
 
     @property
     def _on_gpus(self) -> bool:
-        return self.gpus > 0 and self._stage.device != "cpu"
+        return uses_granted_gpus(self._stage, self.gpus)
 
     @property
     def _ranks(self) -> int:

@@ -66,19 +66,21 @@ class Adapters:
             self.adaptation.observer(name, site, x)
         if name not in self.down:
             return None
-        features = linear(dropout(x, self.dropout), self.down[name][site], frozen=(self.frozen[name], 0))
+        features = self._times_down(name, site, dropout(x, self.dropout))
         return features if gates is None else features * gates
 
     def low_rank_of_mixtures(self, name: str, site: int, mixtures: Tensor, gates: Tensor | None) -> Tensor:
         """`low_rank` for (tokens, heads, width), each a weighted sum of the branch's inputs."""
-        features = linear(mixtures.flatten(0, 1), self.down[name][site], frozen=(self.frozen[name], 0))
-        features = features.unflatten(0, mixtures.shape[:2])
+        features = self._times_down(name, site, mixtures.flatten(0, 1)).unflatten(0, mixtures.shape[:2])
         return features if gates is None else features * gates[:, None]
 
     @property
     def needs_each_token(self) -> bool:
         """If not, the branch is a plain linear map, which can be merged or applied to a mixture of tokens."""
         return bool(self.dropout or self.adaptation.observer)
+
+    def _times_down(self, name: str, site: int, x: Tensor) -> Tensor:
+        return linear(x, self.down[name][site], frozen=(self.frozen[name], 0))
 
     def _merging_pays(self, x: Tensor) -> bool:
         """Never in 16 bits, where adding a small update to a weight rounds it away."""

@@ -189,12 +189,15 @@ class _Reading(Reading):
         padding = _Padding(lengths, encoded.device)
         self.memory = padding.pad(encoded)
         self.memory_mask = blocked(upload(~padding.is_real[:, None], encoded.device), encoded.dtype)
-        self.memory_low_rank = {}
-        if self.adapters.needs_each_token:
-            gates = self.adapters.token_gates(lengths)
-            for index in (index for index, site in enumerate(self.backbone.sites) if site.is_cross_attention):
-                if (features := self.adapters.low_rank("v", index, encoded, gates)) is not None:
-                    self.memory_low_rank[index] = padding.pad(features)
+        self.memory_low_rank = self._low_rank_of(encoded, lengths, padding) if self.adapters.needs_each_token else {}
+
+    def _low_rank_of(self, encoded: Tensor, lengths: np.ndarray, padding: _Padding) -> dict[int, Tensor]:
+        gates = self.adapters.token_gates(lengths)
+        return {
+            index: padding.pad(features)
+            for index, site in enumerate(self.backbone.sites)
+            if site.is_cross_attention and (features := self.adapters.low_rank("v", index, encoded, gates)) is not None
+        }
 
     def _decode(self, tokens: Tensor, lengths: np.ndarray) -> None:
         layers, model = self.layers, self.layers.model
