@@ -4,7 +4,7 @@ import time
 from pathlib import Path
 
 from pipeline_lib.errors import UserError
-from pipeline_lib.files import atomically, cache_folder
+from pipeline_lib.files import cache_folder, write_bytes
 from pipeline_lib.spec.sources import SourceFile, blob_id, is_url, read_local
 
 RETRY_PAUSES = (1.0, 2.0, 4.0, 8.0)
@@ -27,8 +27,7 @@ def _cached_download(file: SourceFile) -> bytes:
     if cached.is_file() and blob_id(content := cached.read_bytes()) == file.blob_id:
         return content
     content = _download(file)
-    with atomically(cached) as partial:
-        partial.write_bytes(content)
+    write_bytes(cached, content)
     return content
 
 
