@@ -24,6 +24,9 @@ dependencies:
       - pyyaml==6.0.5
       - requests==2.34.2
       - rich==15.0.0
+      - rouge==1.0.1
+      - rouge-score==0.1.2
+      - sacrebleu==2.6.0
       - safetensors==0.8.0
       - scipy==1.17.1
       - sentencepiece==0.2.3

@@ -11,6 +11,7 @@ from pipeline_lib.spec.identity import digest
 from pipeline_lib.spec.plan import Plan, Run, distinct_runs
 from pipeline_lib.spec.records import EvaluationRecord, Machine, Origin, Score, StageRecord
 from pipeline_lib.spec.settings import PAPER_ORDERS
+from pipeline_lib.spec.task import ANSWER_TOKENS
 from pipeline_lib.storage.inventory import readable_runs
 
 
@@ -59,7 +60,7 @@ class Result:
             "method": method_config.method.name,
             **method_config.method.settings.model_dump(mode="json"),
             "train": method_config.train.model_dump(exclude={"learning_rate"}),
-            "max_answer_tokens": self.run.grid.max_answer_tokens,
+            "max_answer_tokens": self.run.grid.max_answer_tokens or ANSWER_TOKENS,
             "chat_template": self.run.grid.chat_template,
         }
 
@@ -68,7 +69,11 @@ class Result:
         method_config, grid = self.run.method_config, self.run.grid
         departures = [part.departures() for part in (method_config.method.settings, method_config.train)]
         return digest(
-            self.run.model.key, method_config.method.name, departures, grid.max_answer_tokens, grid.chat_template
+            self.run.model.key,
+            method_config.method.name,
+            departures,
+            grid.max_answer_tokens or ANSWER_TOKENS,
+            grid.chat_template,
         )
 
     @cached_property

@@ -16,7 +16,7 @@ from pipeline_lib.modeling.adaptation import Adaptation
 from pipeline_lib.spec.declaration import Declaration
 from pipeline_lib.spec.records import Score
 from pipeline_lib.spec.stages import Setup
-from pipeline_lib.spec.task import Task
+from pipeline_lib.spec.task import ANSWER_TOKENS, Task
 from pipeline_lib.storage.inventory import Inventory
 from pipeline_lib.storage.selection import SavedStage
 
@@ -93,7 +93,7 @@ def _settings(setup: Setup, *, merged: bool) -> dict[str, object]:
     }
     return {
         "chat_template": setup.chat_template and "auto",
-        "max_answer_tokens": setup.max_answer_tokens,
+        "max_answer_tokens": setup.max_answer_tokens or ANSWER_TOKENS,
         "train": train,
     }
 
@@ -117,7 +117,7 @@ def _model_card(saved: SavedStage, method: Method, model: str, revision: str | N
         end_tokens=_end_tokens(method),
         scores=_scores(saved),
         held_out=saved.run and saved.run.grid.score_on != "test",
-        max_answer_tokens=saved.record.stage.max_answer_tokens,
+        max_answer_tokens=saved.record.stage.max_answer_tokens or ANSWER_TOKENS,
     )
 
 

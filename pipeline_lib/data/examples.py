@@ -19,7 +19,14 @@ class Example:
     """Its place in the source file, from 0."""
     text: str
     label: str
+    """The answer that training supervises: a label, or a written answer's first reference."""
     noisy: tuple[str, ...] = ()
+    alternatives: tuple[str, ...] = ()
+    """Further references that count as right."""
+
+    @property
+    def references(self) -> tuple[str, ...]:
+        return (self.label, *self.alternatives)
 
 
 @dataclass(frozen=True)
@@ -29,8 +36,9 @@ class ExampleSet:
     examples: list[Example]
 
     def write(self, path: Path) -> None:
+        texts = pa.list_(pa.string())
         schema = pa.schema(
-            {"row": pa.int64(), "text": pa.string(), "label": pa.string(), "noisy": pa.list_(pa.string())},
+            {"row": pa.int64(), "text": pa.string(), "label": pa.string(), "noisy": texts, "alternatives": texts},
             metadata={"task": self.task.model_dump_json(), "origin": self.origin.model_dump_json()},
         )
         with atomically(path) as partial:
@@ -50,5 +58,8 @@ class ExampleSet:
         except (OSError, pa.ArrowException):
             raise UserError(f"{path} is missing or damaged. Delete it, and the next run makes it again") from None
         about = table.schema.metadata
-        examples = [Example(row["row"], row["text"], row["label"], tuple(row["noisy"])) for row in table.to_pylist()]
+        examples = [
+            Example(row["row"], row["text"], row["label"], tuple(row["noisy"]), tuple(row.get("alternatives", ())))
+            for row in table.to_pylist()
+        ]
         return cls(Task.model_validate_json(about[b"task"]), Origin.model_validate_json(about[b"origin"]), examples)

@@ -12,13 +12,11 @@ from pipeline_lib.errors import UserError, unknown
 from pipeline_lib.spec.identity import digest
 from pipeline_lib.spec.own_task import OwnTask
 from pipeline_lib.spec.records import Origin
-from pipeline_lib.spec.task import Task, TextField, prompt_header
+from pipeline_lib.spec.task import GROWING_HEADER, Task, TextField, prompt_header
 
 Text = str | Sequence[str]
 _FIELDS = (TextField(name="text", before="Text: "),)
 _INSTRUCTION: str = OwnTask.model_fields["instruction"].default
-# It names no batch and lists no labels, so it stays the same as the set of labels grows.
-_UNNAMED_HEADER = f"{_INSTRUCTION}\n"
 
 
 def examples_from(
@@ -38,7 +36,7 @@ def examples_from(
     spelling = Labels(rows, "labels", {})
     header = prompt_header("Classification", name, instruction or _INSTRUCTION, spelling.all) if name else None
     task = Task(
-        name=name or f"batch {len(learnt) + 1}", header=header or _UNNAMED_HEADER, labels=spelling.all, fields=_FIELDS
+        name=name or f"batch {len(learnt) + 1}", header=header or GROWING_HEADER, labels=spelling.all, fields=_FIELDS
     )
     if task.name in {earlier.name for earlier in learnt}:
         raise UserError(f"task {task.name!r} has been learnt already. Give this one another name")
@@ -58,9 +56,8 @@ def task_to_answer(learnt: Sequence[Task], name: str | None) -> Task:
         return by_name[name]
     if len(learnt) == 1:
         return learnt[0]
-    if unnamed := [task for task in learnt if task.header == _UNNAMED_HEADER]:
-        labels = tuple(dict.fromkeys(label for task in unnamed for label in task.labels))
-        return unnamed[0].model_copy(update={"name": "all batches", "labels": labels})
+    if unnamed := [task for task in learnt if task.grows]:
+        return unnamed[0].among(learnt).model_copy(update={"name": "all batches"})
     raise UserError(f"say which task the texts are for, since each has its own prompt: {', '.join(by_name)}")
 
 

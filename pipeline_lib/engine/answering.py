@@ -25,6 +25,14 @@ class Answer:
     shortened: bool
     route: int | None
     """The task that the method's router favoured, if it has one."""
+    cut_off: bool = False
+    """Whether it reached the limit on tokens before it ended."""
+    ranking: tuple[tuple[str, float], ...] = ()
+    """If labels were ranked, the best ones with their confidences."""
+
+    @property
+    def confidence(self) -> float | None:
+        return self.ranking[0][1] if self.ranking else None
 
 
 def answer_texts(
@@ -34,11 +42,12 @@ def answer_texts(
     max_tokens: int,
     devices: Devices,
     on_progress: Callable[[int], None] = lambda done: None,
+    top: int = 0,
 ) -> list[Answer]:
-    """The greedy answer to each text under the task's prompt. Ranks share the rows, and all get every answer."""
+    """The greedy answer to each text, or its `top` labels. Processes share the rows, and all get every answer."""
     names = [learnt.name for learnt in method.tasks]
     task_id = names.index(task.name) if method.needs_task_id and task.name in names else None
-    usual_tokens = max(len(method.tokenizer.target(label)) for label in task.labels)
+    usual_tokens = max((len(method.tokenizer.target(label)) for label in task.labels), default=max_tokens)
     share = sorted(range(devices.rank, len(texts), devices.ranks), key=lambda index: -len(texts[index]))
     answers: list[Answer] = []
     for rows in _tokenised_ahead(method.tokenizer, task, [texts[index] for index in share]):
@@ -77,6 +86,7 @@ def answer_rows(
         chosen = [task_id] * len(rows)
     states = method.prediction_states()
     texts: dict[int, str] = {}
+    cut_off: set[int] = set()
     for choice in sorted(set(chosen)):
         members = [index for index, task in enumerate(chosen) if task == choice]
         written = generate(
@@ -88,7 +98,11 @@ def answer_rows(
             usual_tokens=usual_tokens,
         )
         texts.update(zip(members, method.tokenizer.decode(written), strict=True))
-    return [Answer(texts[index], row.shortened, routes[index] if routes else None) for index, row in enumerate(rows)]
+        cut_off.update(index for index, tokens in zip(members, written, strict=True) if len(tokens) == max_tokens)
+    return [
+        Answer(texts[index], row.shortened, routes[index] if routes else None, index in cut_off)
+        for index, row in enumerate(rows)
+    ]
 
 
 def _adaptations(method: Method, states: list[State], task: int, rows: Sequence[TokenRow]) -> list[Adaptation]:

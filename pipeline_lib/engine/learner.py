@@ -31,7 +31,7 @@ from pipeline_lib.spec.records import ERASED_NOTE, StageRecord, TaskFacts
 from pipeline_lib.spec.settings import Compute, Device, Precision
 from pipeline_lib.spec.setups import make_setup
 from pipeline_lib.spec.stages import Setup
-from pipeline_lib.spec.task import Task
+from pipeline_lib.spec.task import ANSWER_TOKENS, Answers, Task, is_ranked
 
 
 class Learner:
@@ -47,7 +47,7 @@ class Learner:
         setup = make_setup(model, method, settings)
         folder = obtain_model(setup.model, setup.model.revision or "main")
         with naming_model(setup.model):
-            check_model(setup.method.build(), folder, setup.train, setup.max_answer_tokens, tasks=1)
+            check_model(setup.method.build(), folder, setup.train, setup.max_answer_tokens or ANSWER_TOKENS, tasks=1)
         self._start(setup, folder, open_devices(setup.device, setup.train.precision, alone=True))
 
     @classmethod
@@ -151,15 +151,24 @@ class Learner:
         self.check(chosen, formatted, learnt=True)
         return as_labels(chosen, [answer.text for answer in self.answer(chosen, formatted)])
 
-    def answer(self, task: Task, texts: Sequence[str], progress: str | None = None) -> list[Answer]:
+    def answer(
+        self,
+        task: Task,
+        texts: Sequence[str],
+        progress: str | None = None,
+        answers: Answers | None = None,
+        top: int = 1,
+    ) -> list[Answer]:
         """The answers to formatted texts, with progress lines under the title `progress` if there is one."""
         lines = Progress(progress or "", len(texts), enabled=bool(progress) and self.devices.is_main)
-        return answer_texts(self.method, task, texts, self.setup.max_answer_tokens, self.devices, lines.show)
+        task, limit = task.among(self.method.tasks), task.answer_limit(self.setup.max_answer_tokens)
+        top = top if is_ranked(task, answers or self.setup.answers) else 0
+        return answer_texts(self.method, task, texts, limit, self.devices, lines.show, top)
 
     def check(self, task: Task, texts: Sequence[str], *, learnt: bool) -> None:
         """Refuse a task that this model cannot read or write."""
         with naming_model(self.setup.model):
-            self.tokenizer.check(task, self.setup.max_answer_tokens, texts, learnt=learnt)
+            self.tokenizer.check(task, task.answer_limit(self.setup.max_answer_tokens), texts, learnt=learnt)
 
     def save(self, folder: str | Path) -> None:
         """Write a checkpoint into a new or empty folder, or in place of an earlier checkpoint."""

@@ -77,9 +77,13 @@ class _Checks:
             if self.keys(train) & self.keys(test):
                 check_other_task(self.read(test), trained.name, self.keys(train), are_shipped=are_shipped)
 
-    def _tokens(self, model: str, chat_template: bool, source_tokens: int, answer_tokens: int, path: Path) -> None:
+    def _tokens(
+        self, model: str, chat_template: bool, source_tokens: int, answer_tokens: int | None, path: Path
+    ) -> None:
         if path.exists():
             rows, named = self.read(path), self.plan.models[model]
             with naming_model(named):
                 tokenizer = self.tokenizer(model_folder(named), source_tokens, chat_template=chat_template)
-                tokenizer.check(rows.task, answer_tokens, [example.text for example in rows.examples])
+                tokenizer.check(
+                    rows.task, rows.task.answer_limit(answer_tokens), [example.text for example in rows.examples]
+                )

@@ -5,6 +5,7 @@ import time
 from collections import Counter
 from collections.abc import Sequence
 from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 
 import pyarrow as pa
@@ -37,9 +38,10 @@ def evaluate_stage(evaluation: Evaluation) -> None:
             continue
         if score is None:
             scored = ExampleSet.read(scoring.rows)
+            scored = replace(scored, task=scored.task.among(learner.method.tasks))
             title = f"{learner.method.title}, seed {stage.seed}, after task {len(stage.tasks)}, scoring {scoring.task}"
             started = time.perf_counter()
-            answers = learner.answer(scored.task, [example.text for example in scored.examples], title)
+            answers = learner.answer(scored.task, [example.text for example in scored.examples], title, scoring.answers)
             score = _score(scoring, scored, answers, stage.tasks, time.perf_counter() - started, weights)
             if devices.is_main:
                 _write_predictions(scoring.predictions, scored, answers, stage.tasks, score)
@@ -92,6 +94,8 @@ def _write_predictions(
         "test_row": [example.row for example in scored.examples],
         "label": [example.label for example in scored.examples],
         "prediction": [answer.text for answer in answers],
+        "confidence": pa.array([answer.confidence for answer in answers], pa.float64()),
+        "cut_off": [answer.cut_off for answer in answers],
         "routed_to": pa.array(
             [None if answer.route is None else tasks[answer.route] for answer in answers], pa.string()
         ),

@@ -8,6 +8,7 @@ from pipeline_lib.errors import UserError
 from pipeline_lib.modeling.support import refusal, why_not_packed
 from pipeline_lib.spec.models import naming_model
 from pipeline_lib.spec.plan import Plan, Run
+from pipeline_lib.spec.task import ANSWER_TOKENS
 
 
 def check_models(plan: Plan, *, is_dry: bool) -> None:
@@ -35,4 +36,4 @@ def _check(run: Run, folder: Path, *, is_dry: bool) -> None:
         return
     from pipeline_lib.modeling.checks import check_model
 
-    check_model(method, folder, train, run.grid.max_answer_tokens, len(run.tasks))
+    check_model(method, folder, train, run.grid.max_answer_tokens or ANSWER_TOKENS, len(run.tasks))

@@ -7,6 +7,7 @@ from pathlib import Path
 from pipeline_lib.jobs import workload
 from pipeline_lib.jobs.workload import Size, size_file, stored_size
 from pipeline_lib.spec.stages import Evaluation, Stage
+from pipeline_lib.spec.task import ANSWER_TOKENS
 
 UNKNOWN_PARAMETERS = 7 * 10**9
 """What a dry run assumes of a model that is not yet fetched."""
@@ -43,7 +44,10 @@ class Request:
         else:
             limit = self._stage.train.max_source_tokens
             sizes = [stored_size(each.rows, limit) for each in self.job.scorings if each.rows.exists()]
-            doubled = [Size(rows, min(2 * tokens, limit) + self.job.max_answer_tokens) for rows, tokens in sizes]
+            doubled = [
+                Size(rows, min(2 * tokens, limit) + (self.job.max_answer_tokens or ANSWER_TOKENS))
+                for rows, tokens in sizes
+            ]
             operations = workload.SCORING_OPERATIONS * workload.scoring_tokens(self._stage, doubled)
         devices = 1 if self._arithmetic == "cpu" else count_ranks(self._stage, self.gpus)
         seconds = operations * self._parameters / (workload.CAUTIOUS_FLOPS[self._arithmetic] * devices)

@@ -149,6 +149,10 @@ class Method(Declaration):
         """The task that the method's router favours for each row, if it has a router."""
         return None
 
+    def classify(self, task: Task, texts: Sequence[str]) -> Tensor | None:
+        """(texts, task.labels): each label's confidence, if the method classifies without asking the model to write."""
+        return None
+
     def prediction_states(self) -> list[State]:
         """Answers follow the mean of the distributions that these states give."""
         return [self.state]

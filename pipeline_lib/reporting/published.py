@@ -145,7 +145,7 @@ def _departures(result: Result, model: PaperModel, samples: str) -> Iterator[str
         "another batch size": train.batch_size != model.batch_size,
         # The paper's rate is for LoRA; prompt methods take their own authors'.
         "another learning rate": bool(rates - {_RATE if method.uses_lora else method.learning_rates.get(model.family)}),
-        "other training settings": train != usual_training or grid.max_answer_tokens != _ANSWER_TOKENS,
+        "other training settings": train != usual_training or grid.max_answer_tokens not in {None, _ANSWER_TOKENS},
         "other method settings": any(settings[key] != defaults[key] for key in settings.keys() - free),
     }
     return (reason for reason, differs in checks.items() if differs)

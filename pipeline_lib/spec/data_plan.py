@@ -30,7 +30,7 @@ class DataPlanner:
     ) -> None:
         """Each job that is asked for, and each that it needs, is added to `jobs`."""
         self.grid, self.store, self.format_1, self.jobs = grid, store, format_1, jobs
-        tasks = dict.fromkeys(task for order in grid.orders.values() for task in order)
+        tasks = dict.fromkeys(task for order in (*grid.orders.values(), grid.monitor) for task in order)
         self.sources = {task: resolve_source(task, experiment.tasks, grid.data_source, sightings) for task in tasks}
         # Thousands of runs ask for the same few files.
         self.training_rows = cache(self._training_rows)

@@ -23,6 +23,8 @@ class Declaration:
     needs_task_id: ClassVar[bool] = False
     needs_prefix: ClassVar[bool] = False
     """Whether it puts keys and values of its own into attention, which only the packed backbone can."""
+    needs_labels: ClassVar[str] = ""
+    """If it works only on classification tasks, the reason, such as "keeps one mean for each class"."""
     stores_examples: ClassVar[bool] = False
     adds_rows: ClassVar[bool] = False
     """Whether `training_items` adds rows to the task's own."""

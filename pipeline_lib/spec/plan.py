@@ -15,14 +15,16 @@ from pipeline_lib.spec.declaration import Declaration
 from pipeline_lib.spec.format_1 import Format1
 from pipeline_lib.spec.identity import digest, slug
 from pipeline_lib.spec.method_configs import MethodConfig, method_configs
+from pipeline_lib.spec.mismatches import refuse_mismatches
 from pipeline_lib.spec.models import ModelRef, resolve_model
-from pipeline_lib.spec.registry import registry
+from pipeline_lib.spec.registry import build_method, registry
 from pipeline_lib.spec.revisions import revised
-from pipeline_lib.spec.settings import Experiment, Grid, SampleSize
+from pipeline_lib.spec.settings import Experiment, Grid, MethodEntry, SampleSize, Training
 from pipeline_lib.spec.sightings import Sightings
 from pipeline_lib.spec.stage_identity import first_task_twin, method_identity, stage_identity
 from pipeline_lib.spec.stages import Evaluation, MethodChoice, Scoring, Stage
 from pipeline_lib.spec.store import WORKING_STORE, Store
+from pipeline_lib.spec.task import ANSWER_TOKENS, is_ranked
 
 
 @dataclass(frozen=True)
@@ -37,6 +39,8 @@ class Run:
     seed: int
     stages: tuple[Stage, ...]
     evaluations: tuple[Evaluation, ...]
+    bare: Evaluation | None = None
+    """The monitored tasks on the model before any training."""
     is_superseded: bool = False
     """Whether it is the run as format 1 stored it, before a fix that changes its results."""
 
@@ -107,6 +111,7 @@ class _GridPlanner:
         models = [self._model(name) for name in grid.models]
         plan.models |= {model.key: model for model in models}
         configs = method_configs(grid, plan.experiment.plugins, at_first_defaults=plan.superseded)
+        refuse_mismatches(grid, [config.method for config in configs], self.data.sources)
         return [self._run(*choice) for choice in product(models, configs, grid.samples, grid.orders, grid.seeds)]
 
     def _model(self, name: str) -> ModelRef:
@@ -120,16 +125,25 @@ class _GridPlanner:
         tasks, method = self.grid.orders[order], method_config.method
         stages = self._stages(model, method_config, size, tasks, seed)
         scored = stages if self.grid.score_after == "each_task" else stages[-1:]
-        at_prediction = {key: getattr(method.settings, key) for key in method.prediction_settings}
         cues: tuple[Cue, ...] = ("absent",) if self.grid.cue_share is None else get_args(Cue)
-        code = [] if self.plan.superseded else revised("scoring")
-        decoding = digest(self.grid.max_answer_tokens, at_prediction, *code)
         rows = [[self.data.scored_rows(tasks, task, size, seed, cue) for cue in cues] for task in tasks]
-        evaluations = tuple(self._evaluation(stage, stages, rows, method, decoding) for stage in scored)
+        # A method that is told the task has no weights for one that it never learnt, and tuning sees no test row.
+        monitor = () if method.needs_task_id or self.grid.score_on != "test" else self.grid.monitor
+        monitored = [self.data.scored_rows((*tasks, task), task, size, seed, "absent") for task in monitor]
+        evaluations = tuple(self._evaluation(stage, stages, rows, monitored, method) for stage in scored)
+        bare = self._bare(model, method_config.train, monitored) if monitored else None
         needed = tuple(scored if method.is_joint else stages)
         for stage in needed:
             self.plan.stages.setdefault(stage.key, stage)
-        return Run(self.grid, model, method_config, size, order, seed, needed, evaluations, self.plan.superseded)
+        return Run(self.grid, model, method_config, size, order, seed, needed, evaluations, bare, self.plan.superseded)
+
+    def _bare(self, model: ModelRef, train: Training, monitored: list[ScoredRows]) -> Evaluation:
+        """The bare model is the grid's first stage under `zeroshot`, which all methods, orders and seeds share."""
+        grid, method = self.grid, build_method("zeroshot", {})
+        reading = Training(**train.model_dump(include={"max_source_tokens", "precision", "quantization"}))
+        config, order = MethodConfig(MethodEntry(name=method.name), method, reading), next(iter(grid.orders.values()))
+        [stage] = self._stages(model, config, grid.samples[0], order[:1], grid.seeds[0])
+        return self._evaluation(self.plan.stages.setdefault(stage.key, stage), [], [], monitored, method)
 
     def _stages(
         self, model: ModelRef, method_config: MethodConfig, size: SampleSize, tasks: tuple[str, ...], seed: int
@@ -168,30 +182,51 @@ class _GridPlanner:
                 compute=grid.compute,
                 chat_template=bool(grid.chat_template),
                 max_answer_tokens=grid.max_answer_tokens,
+                answers=grid.answers,
             )
             stages.append(stage)
         return stages
 
     def _evaluation(
-        self, stage: Stage, chain: list[Stage], rows: list[list[ScoredRows]], method: Declaration, decoding: str
+        self,
+        stage: Stage,
+        chain: list[Stage],
+        rows: list[list[ScoredRows]],
+        monitored: list[ScoredRows],
+        method: Declaration,
     ) -> Evaluation:
-        scorings = []
-        for learnt, task, variants in zip(chain, stage.tasks, rows, strict=False):
-            decided_by = learnt.key if method.keeps_old_answers else stage.key
-            for scored in variants:
-                file = self.plan.store.stages / f"{decided_by}/predictions/{scored.path.stem}-{decoding}.parquet"
-                scorings.append(
-                    Scoring(
-                        task=task,
-                        cue=scored.cue,
-                        rows=scored.path,
-                        split=scored.split.path,
-                        decided_by=decided_by,
-                        predictions=file,
-                    )
-                )
+        is_final = method.keeps_old_answers and self.grid.scenario == "task_incremental"
+        scorings = [
+            self._scoring(scored, learnt if is_final else stage, method, is_monitor=False)
+            for learnt, _, variants in zip(chain, stage.tasks, rows, strict=False)
+            for scored in variants
+        ]
+        scorings += [self._scoring(scored, stage, method, is_monitor=True) for scored in monitored]
         key = f"{stage.key}/scores-{digest([scoring.predictions.name for scoring in scorings])}"
         evaluation = Evaluation(
             key=key, stage=stage, scorings=tuple(scorings), max_answer_tokens=self.grid.max_answer_tokens
         )
         return self.plan.evaluations.setdefault(key, evaluation)
+
+    def _scoring(self, scored: ScoredRows, decided_by: Stage, method: Declaration, *, is_monitor: bool) -> Scoring:
+        grid, source = self.grid, scored.split.source
+        # A model that never learnt a task would be marked on the form of its answer, unless its choices are ranked.
+        answers = "generate" if self.plan.superseded else "rank" if is_monitor else grid.answers
+        at_prediction = {key: getattr(method.settings, key) for key in method.prediction_settings}
+        code = [] if self.plan.superseded else revised("scoring")
+        if is_ranked(source, answers):
+            decoding = digest("ranked", at_prediction, *code, *revised("ranking"))
+        else:
+            limit = grid.max_answer_tokens or (None if source.is_written else ANSWER_TOKENS)
+            decoding = digest(limit, at_prediction, *code)
+        return Scoring(
+            task=source.name,
+            cue=scored.cue,
+            rows=scored.path,
+            split=scored.split.path,
+            decided_by=decided_by.key,
+            predictions=self.plan.store.stages / f"{decided_by.key}/predictions/{scored.path.stem}-{decoding}.parquet",
+            answers=answers,
+            metric=source.metric,
+            is_monitor=is_monitor,
+        )

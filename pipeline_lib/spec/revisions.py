@@ -14,6 +14,7 @@ REVISIONS = {
     "noise beside a cue": 2,
     "scored rows": 1,
     "scoring": 1,  # writing answers, and comparing them with labels
+    "ranking": 1,
 }
 _HOSTS = "ella epi gainlora inclora inflora lfpt5 multitask nlora olora pertask progprompt sapt seqlora slao zeroshot"
 SHIPPED_METHODS = frozenset([*_HOSTS.split(), "cgcl", "da", "recall", "replay"])

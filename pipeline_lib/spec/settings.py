@@ -20,9 +20,9 @@ from pipeline_lib.errors import unknown
 from pipeline_lib.spec.own_task import OwnTask
 from pipeline_lib.spec.report_settings import ReportSettings
 from pipeline_lib.spec.schema import Schema
+from pipeline_lib.spec.task import Answers
 
 USUAL_STEPS = 100
-ANSWER_TOKENS = 50
 MAX_SWEEP_POINTS = 1000
 PAPER_ORDERS = {
     number: tuple(tasks.split())
@@ -200,8 +200,16 @@ class Grid(Schema):
     training file that is then never drawn."""
     score_after: Literal["each_task", "last_task"] = "each_task"
     """`last_task` is enough for final accuracy; forgetting needs `each_task`. Switching trains nothing."""
-    max_answer_tokens: int = Field(default=ANSWER_TOKENS, ge=1, le=512)
-    """The longest answer."""
+    scenario: Literal["task_incremental", "class_incremental"] = "task_incremental"
+    """`class_incremental` makes the tasks batches of one growing set of labels. No prompt then names a task or lists
+    labels, and every row is answered with all the labels learnt so far."""
+    answers: Answers = "auto"
+    """`generate` has the model write a label, and `rank` takes the likeliest one. `auto` generates for the published
+    benchmark and ranks elsewhere. Switching trains nothing."""
+    monitor: Annotated[tuple[str, ...], BeforeValidator(_as_list)] = ()
+    """Tasks that are never trained on. They are scored on the bare model and after every scored stage."""
+    max_answer_tokens: int | None = Field(default=None, ge=1, le=512)
+    """The longest answer to any task. By default it is 50 for labels, and each task's own limit for written answers."""
     cue_share: float | None = Field(default=None, ge=0, le=1)
     """Plant a word that agrees with the label in this share of the training rows, and score its effect."""
     data_source: str | None = None

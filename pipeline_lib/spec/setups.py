@@ -10,7 +10,7 @@ from pipeline_lib.spec.method_configs import method_configs
 from pipeline_lib.spec.models import resolve_model
 from pipeline_lib.spec.stages import MethodChoice, Setup
 
-_KEYS = ("train", "seed", "device", "compute", "chat_template", "max_answer_tokens", "plugins")
+_KEYS = ("train", "seed", "device", "compute", "chat_template", "max_answer_tokens", "answers", "plugins")
 
 
 def make_setup(model: str | Path, method: str | Mapping[str, Any], settings: Mapping[str, Any]) -> Setup:
@@ -32,4 +32,5 @@ def make_setup(model: str | Path, method: str | Mapping[str, Any], settings: Map
         compute=grid.compute,
         chat_template=bool(grid.chat_template),
         max_answer_tokens=grid.max_answer_tokens,
+        answers=grid.answers,
     )

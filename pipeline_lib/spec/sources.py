@@ -44,6 +44,21 @@ class Source(Schema):
     train_fingerprint: str
     """Changes with whatever changes the training rows or the prompt, and with nothing else."""
     test_fingerprint: str
+    grows: bool = False
+    """Whether its task is a batch of the class-incremental scenario."""
+
+    @property
+    def is_written(self) -> bool:
+        return self.metric != "accuracy"
+
+    @property
+    def in_benchmark(self) -> bool:
+        return isinstance(self.definition, BenchmarkTask)
+
+    @property
+    def metric(self) -> str:
+        """It is no part of a fingerprint, so that another metric reruns no model."""
+        return "accuracy"
 
     @property
     def needs_wordnet(self) -> bool:

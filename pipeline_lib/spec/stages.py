@@ -8,9 +8,10 @@ from pipeline_lib.spec.declaration import Declaration
 from pipeline_lib.spec.models import ModelRef
 from pipeline_lib.spec.registry import method_class
 from pipeline_lib.spec.schema import Schema
-from pipeline_lib.spec.settings import ANSWER_TOKENS, Compute, Device, SampleSize, Training
+from pipeline_lib.spec.settings import Compute, Device, SampleSize, Training
 from pipeline_lib.spec.stage_identity import sources_of
 from pipeline_lib.spec.store import Store
+from pipeline_lib.spec.task import Answers
 
 
 class MethodChoice(Schema):
@@ -48,7 +49,8 @@ class Setup(Schema):
     compute: Compute
     chat_template: bool = False
     """Whether the tokeniser's template is used, if it has one."""
-    max_answer_tokens: int = ANSWER_TOKENS
+    max_answer_tokens: int | None = None
+    answers: Answers = "auto"
 
 
 class Stage(Setup):
@@ -96,6 +98,10 @@ class Scoring(Schema):
     decided_by: str
     """The stage that fixes these answers: an earlier one where the method cannot change them afterwards."""
     predictions: Path
+    answers: Answers = "auto"
+    metric: str = "accuracy"
+    is_monitor: bool = False
+    """Whether the task is never trained on."""
 
     @property
     def is_erased(self) -> bool:
@@ -108,7 +114,7 @@ class Evaluation(Schema):
     key: str
     stage: Stage
     scorings: tuple[Scoring, ...]
-    max_answer_tokens: int
+    max_answer_tokens: int | None
     is_forced: bool = False
     """Whether the user asked for it to run again, though it may be finished."""
 

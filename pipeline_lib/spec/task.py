@@ -1,10 +1,18 @@
 """What a model is told about a task. It travels with the task's rows and in every later checkpoint."""
 
 from collections.abc import Sequence
+from typing import Any, Literal, Protocol
+
+from pydantic import model_validator
 
 from pipeline_lib.spec.schema import Schema
 
 PROMPT_SUFFIX = "\nAnswer:"
+ANSWER_TOKENS = 50
+GROWING_HEADER = "Which label fits the following text?\n"
+"""It names no batch and lists no labels, so it stays the same as the set of labels grows."""
+
+Answers = Literal["auto", "generate", "rank"]
 
 
 class TextField(Schema):
@@ -24,6 +32,7 @@ class Task(Schema):
     header: str
     """The start of every prompt: the task's family and name, its instruction and its options."""
     labels: tuple[str, ...]
+    """Empty for a task of written answers."""
     fields: tuple[TextField, ...] = (TextField(name="text"),)
     keyword: str | None = None
     """The field holding a word that noise must leave, however it is inflected, in the other fields."""
@@ -32,6 +41,31 @@ class Task(Schema):
     in_benchmark: bool = False
     suffix: str = PROMPT_SUFFIX
     """The end of every prompt."""
+    max_answer_tokens: int | None = None
+    """The task's own limit on an answer, in training and in prediction."""
+    grows: bool = False
+    """Whether it is one batch of a growing set of labels, as in the class-incremental scenario."""
+
+    @model_validator(mode="before")
+    @classmethod
+    def _migrate_batches(cls, task: Any) -> Any:
+        """Release 0.2 told a batch only by its header."""
+        return {"grows": task.get("header") == GROWING_HEADER} | task if isinstance(task, dict) else task
+
+    @property
+    def is_written(self) -> bool:
+        return not self.labels
+
+    def answer_limit(self, general: int | None) -> int:
+        """The smaller of the task's own limit and the experiment's."""
+        return min(filter(None, (self.max_answer_tokens, general)), default=ANSWER_TOKENS)
+
+    def among(self, learnt: Sequence["Task"]) -> "Task":
+        """The task as it is asked after these tasks: a batch is answered with the labels of all batches so far."""
+        if not self.grows:
+            return self
+        labels = (label for task in (*learnt, self) if task.grows for label in task.labels)
+        return self.model_copy(update={"labels": tuple(dict.fromkeys(labels))})
 
     def prompt(self, text: str) -> str:
         return self.header + text + self.suffix
@@ -43,6 +77,22 @@ class Task(Schema):
             for field, value in zip(self.fields, values, strict=True)
             if value or not field.optional
         )
+
+
+class TaskKind(Protocol):
+    """What both a task and the source of its rows know."""
+
+    @property
+    def is_written(self) -> bool: ...
+    @property
+    def in_benchmark(self) -> bool: ...
+    @property
+    def grows(self) -> bool: ...
+
+
+def is_ranked(task: TaskKind, answers: Answers) -> bool:
+    """Whether the answer is the likeliest label. Published benchmarks keep their protocol, which is to generate."""
+    return not task.is_written and (answers == "rank" or (answers == "auto" and (task.grows or not task.in_benchmark)))
 
 
 def prompt_header(family: str, dataset: str, instruction: str | None, options: Sequence[str]) -> str:

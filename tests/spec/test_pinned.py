@@ -32,6 +32,7 @@ def observed(method):
         "samples": 3,
         "device": "cpu",
         "max_answer_tokens": 4,
+        "answers": "generate",
         "train": {"steps": 3, "batch_size": 2},
     }
     run = finish(Plan(parse_experiment(config | settings)))

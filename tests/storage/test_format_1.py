@@ -25,6 +25,7 @@ def old_scores(working_folder):
     with ZipFile(Path(__file__).with_name("format_1_folder.zip")) as archive:
         archive.extractall()
     shutil.copytree(ROOT / "tests" / "commands" / "format_1" / "model", "model")
+    CONFIG.write_text(CONFIG.read_text() + "\nanswers: generate\n")  # as that release answered every task
     return read_scores("results/old")
 
 

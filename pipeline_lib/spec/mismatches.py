@@ -1,0 +1,33 @@
+"""Refuses, while planning, a grid whose methods and tasks cannot go together."""
+
+from collections.abc import Mapping, Sequence
+
+from pipeline_lib.errors import UserError
+from pipeline_lib.spec.declaration import Declaration
+from pipeline_lib.spec.settings import Grid
+from pipeline_lib.spec.sources import Source
+
+
+def refuse_mismatches(grid: Grid, methods: Sequence[Declaration], sources: Mapping[str, Source]) -> None:
+    trained = list(dict.fromkeys(task for order in grid.orders.values() for task in order))
+    if both := [task for task in grid.monitor if task in trained]:
+        raise UserError(
+            f"task {both[0]!r} is in an order, and a monitored task is never trained on. Remove one of them"
+        )
+    written = next((task for task in trained if sources[task].is_written), None)
+    grows = grid.scenario == "class_incremental"
+    if written and grows:
+        raise UserError(f"scenario: class_incremental grows a set of labels, and task {written!r} has written answers")
+    if written and grid.cue_share is not None:
+        raise UserError(f"cue_share plants a word for each label, and task {written!r} has written answers")
+    for method in methods:
+        if grows and method.needs_task_id:
+            raise UserError(
+                f"method {method.name} must be told which task a row is from, and scenario: class_incremental does "
+                "not tell. Leave the method out, or put it in a grid with scenario: task_incremental"
+            )
+        if written and method.needs_labels:
+            raise UserError(
+                f"method {method.name} {method.needs_labels}, and task {written!r} has written answers, not labels. "
+                "Leave the method out, or put it in a grid of classification tasks"
+            )
