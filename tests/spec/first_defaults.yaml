@@ -133,6 +133,7 @@ recall:
   cooldown: 0.5
 replay:
   stored_per_class: 2
+  stored_per_written_task: 8
 sapt:
   learning_rate: null
   rank: 8

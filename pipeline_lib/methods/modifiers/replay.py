@@ -19,6 +19,8 @@ class Replay(Retainer):
     class Settings(Schema):
         stored_per_class: PositiveInt = 2
         """Rows kept for each class of each task."""
+        stored_per_written_task: PositiveInt = 8
+        """Rows kept for a task of written answers, which has no classes."""
 
     def without_texts(self, notes: dict[str, Any], position: int, task: str) -> dict[str, Any]:
         return super().without_texts(notes, position, task) | {"buffer": notes["buffer"] | {task: []}}
@@ -32,12 +34,13 @@ class Replay(Retainer):
 
     def end_task(self, lesson: Lesson) -> None:
         super().end_task(lesson)
+        task, settings = self.tasks[-1], self.settings
         by_class: dict[str, list[dict[str, Any]]] = defaultdict(list)
         for index in torch.randperm(len(lesson.items), generator=self.generator("buffer")).tolist():
             example = lesson.items[index].example
-            by_class[example.label].append({"row": example.row, "text": example.text, "label": example.label})
+            row = {"row": example.row, "text": example.text, "label": example.label}
+            by_class["" if task.is_written else example.label].append(row)
+        kept = settings.stored_per_written_task if task.is_written else settings.stored_per_class
         buffer = self.notes.setdefault("buffer", {})
-        buffer[self.tasks[-1].name] = [
-            row for rows in by_class.values() for row in rows[: self.settings.stored_per_class]
-        ]
+        buffer[task.name] = [row for rows in by_class.values() for row in rows[:kept]]
         self.counts["stored_rows"] = sum(map(len, buffer.values()))
