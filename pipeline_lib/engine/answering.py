@@ -45,23 +45,53 @@ def answer_texts(
     top: int = 0,
 ) -> list[Answer]:
     """The greedy answer to each text, or its `top` labels. Processes share the rows, and all get every answer."""
-    names = [learnt.name for learnt in method.tasks]
-    task_id = names.index(task.name) if method.needs_task_id and task.name in names else None
-    usual_tokens = max((len(method.tokenizer.target(label)) for label in task.labels), default=max_tokens)
     share = sorted(range(devices.rank, len(texts), devices.ranks), key=lambda index: -len(texts[index]))
+    own = [texts[index] for index in share]
+    parts = [own[start : start + _ROWS_AT_ONCE] for start in range(0, len(own), _ROWS_AT_ONCE)]
     answers: list[Answer] = []
-    for rows in _tokenised_ahead(method.tokenizer, task, [texts[index] for index in share]):
-        answers += answer_rows(method, rows, max_tokens, task_id, usual_tokens)
+    for answered in _answer_parts(method, task, parts, max_tokens, top):
+        answers += answered
         on_progress(min(len(answers) * devices.ranks, len(texts)))
     found = dict(chain.from_iterable(devices.gather(list(zip(share, answers, strict=True)))))
     return [found[index] for index in range(len(texts))]
 
 
-def _tokenised_ahead(tokenizer: PromptTokenizer, task: Task, texts: Sequence[str]) -> Iterator[list[TokenRow]]:
-    """The next rows are made while these are answered, so that a GPU does not wait for them."""
-    parts = [texts[start : start + _ROWS_AT_ONCE] for start in range(0, len(texts), _ROWS_AT_ONCE)]
+def _answer_parts(
+    method: Method, task: Task, parts: Sequence[Sequence[str]], max_tokens: int, top: int
+) -> Iterator[list[Answer]]:
     if not parts:
         return
+    if first := _classified(method, task, parts[0], top):
+        yield first
+        yield from (_classified(method, task, part, top) for part in parts[1:])
+        return
+    names = [learnt.name for learnt in method.tasks]
+    task_id = names.index(task.name) if method.needs_task_id and task.name in names else None
+    usual_tokens = max((len(method.tokenizer.target(label)) for label in task.labels), default=max_tokens)
+    for rows in _tokenised_ahead(method.tokenizer, task, parts):
+        yield answer_rows(method, rows, max_tokens, task_id, usual_tokens)
+
+
+@torch.no_grad()
+def _classified(method: Method, task: Task, texts: Sequence[str], top: int) -> list[Answer]:
+    """Empty if the method leaves the answers to the language model."""
+    if (confidences := method.classify(task, texts)) is None:
+        return []
+    best = confidences.topk(min(max(top, 1), len(task.labels)))
+    rankings = (
+        tuple(zip((task.labels[index] for index in indices), values, strict=True))
+        for indices, values in zip(best.indices.tolist(), best.values.tolist(), strict=True)
+    )
+    return [
+        Answer(ranking[0][0], shortened, None, ranking=ranking)
+        for ranking, shortened in zip(rankings, method.shortened(task, texts), strict=True)
+    ]
+
+
+def _tokenised_ahead(
+    tokenizer: PromptTokenizer, task: Task, parts: Sequence[Sequence[str]]
+) -> Iterator[list[TokenRow]]:
+    """The next rows are made while these are answered, so that a GPU does not wait for them."""
     rows = tokenizer.rows(task, parts[0])
     with ThreadPoolExecutor(1) as worker:
         for part in parts[1:]:

@@ -153,6 +153,10 @@ class Method(Declaration):
         """(texts, task.labels): each label's confidence, if the method classifies without asking the model to write."""
         return None
 
+    def shortened(self, task: Task, texts: Sequence[str]) -> list[bool]:
+        """Which of the texts that `classify` was just given it could not read whole."""
+        return [row.shortened for row in self.tokenizer.rows(task, texts)]
+
     def prediction_states(self) -> list[State]:
         """Answers follow the mean of the distributions that these states give."""
         return [self.state]
