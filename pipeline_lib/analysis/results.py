@@ -12,7 +12,7 @@ from pipeline_lib.spec.plan import Plan, Run, distinct_runs
 from pipeline_lib.spec.records import EvaluationRecord, Machine, Origin, Score, StageRecord
 from pipeline_lib.spec.settings import PAPER_ORDERS
 from pipeline_lib.spec.task import ANSWER_TOKENS
-from pipeline_lib.storage.inventory import readable_runs
+from pipeline_lib.storage.readable import readable_runs
 
 
 class TrainingRows(NamedTuple):
@@ -110,10 +110,10 @@ def read_results(plan: Plan) -> list[Result]:
             inventory.scored(run),
             replaced_tasks,
         )
-        for run, inventory in runs
+        for run, inventory, _ in runs
     ]
     for line in dict.fromkeys(
-        line for inventory in {inventory for _, inventory in runs} for line in inventory.describe_damage()
+        line for inventory in {inventory for _, inventory, _ in runs} for line in inventory.describe_damage()
     ):
         print(line, file=sys.stderr)
     return results

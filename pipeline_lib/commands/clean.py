@@ -13,7 +13,7 @@ from pipeline_lib.files import remove
 from pipeline_lib.jobs.calls import Call, unlock_after_kill
 from pipeline_lib.spec.config_file import load_experiment
 from pipeline_lib.spec.plan import Plan
-from pipeline_lib.spec.records import EvaluationRecord
+from pipeline_lib.spec.records import EvaluationRecord, RowScores
 from pipeline_lib.spec.stages import Stage
 from pipeline_lib.spec.store import Store
 from pipeline_lib.storage.claims import needs_of, read_claim
@@ -81,6 +81,7 @@ def _unneeded(store: Store, needs: set[Path]) -> Iterator[Path]:
     for summary in (path for path in needs if path.suffix == ".json" and path.exists()):
         with suppress(UserError):
             answers |= {score.predictions for score in EvaluationRecord.read(summary).scores}
+    answers.update([file for predictions in answers for file in RowScores.files_beside(predictions)])
     kept_tasks = set()
     for folder in store.stages.glob("*/*/*/*"):
         key = folder.relative_to(store.stages)

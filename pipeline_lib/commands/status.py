@@ -27,11 +27,11 @@ def describe_status(config: Path) -> str:
         job = min(_jobs(run), key=lambda job: get_args(State).index(states[job.key]))
         state = states[job.key]
         tally[state] += 1
-        now = "" if state in {"done", "waiting"} else f"; {_activity(job)}"
+        now = "" if state in {"done", "waiting"} else f"; {_activity(run, job)}"
         lines.append(f"{state:<12} {run.name}: {_progress(run, states)}{now}")
         for job in _jobs(run):
             if states[job.key] in {"failed", "interrupted"}:
-                heading = f"{states[job.key].capitalize()}: {run.name}, {_activity(job)}"
+                heading = f"{states[job.key].capitalize()}: {run.name}, {_activity(run, job)}"
                 rerun = f"  Rerun: {command} {shlex.quote(str(output(job)))}"
                 troubles.setdefault(job.key, "\n".join([heading, *_log_ending(job.log), rerun]))
     paragraphs = ["\n".join(lines), *troubles.values(), *inventory.describe_damage()]
@@ -46,15 +46,18 @@ def describe_status(config: Path) -> str:
 
 
 def _jobs(run: Run) -> list[Stage | Evaluation]:
-    return [*run.stages, *run.evaluations]
+    return [*run.stages, *run.evaluations, *([run.bare.stage, run.bare] if run.bare else [])]
 
 
 def _progress(run: Run, states: dict[str, State]) -> str:
-    trained, scored = (sum(states[job.key] == "done" for job in jobs) for jobs in (run.stages, run.evaluations))
-    return f"trained {trained}/{len(run.stages)}, scored {scored}/{len(run.evaluations)}"
+    evaluations = [*run.evaluations, *filter(None, [run.bare])]
+    trained, scored = (sum(states[job.key] == "done" for job in jobs) for jobs in (run.stages, evaluations))
+    return f"trained {trained}/{len(run.stages)}, scored {scored}/{len(evaluations)}"
 
 
-def _activity(job: Stage | Evaluation) -> str:
+def _activity(run: Run, job: Stage | Evaluation) -> str:
+    if run.bare and (job is run.bare or job is run.bare.stage):
+        return "scoring the monitored tasks on the bare model"
     verb, stage = ("training", job) if isinstance(job, Stage) else ("scoring", job.stage)
     return f"{verb} stage {len(stage.tasks)} ({stage.tasks[-1]})"
 

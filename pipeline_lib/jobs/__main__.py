@@ -21,6 +21,7 @@ KINDS = {
     "evaluate": ("spec.stages:Evaluation", "jobs.launcher:evaluate"),
     "train-rank": ("spec.stages:Stage", "jobs.train:train_stage"),
     "evaluate-rank": ("spec.stages:Evaluation", "jobs.evaluate:evaluate_stage"),
+    "score": ("spec.settings:Experiment", "jobs.score:score_experiment"),
     "report": ("spec.settings:Experiment", "jobs.report:finish_report"),
 }
 

@@ -16,7 +16,7 @@ RECORD_FILE = "stage.json"
 WEIGHTS_FILE = "state.safetensors"
 HISTORY_FILE = "history.csv"
 ERASED_NOTE = "erased_tasks"
-_OFF_LABEL_SHARE, _ROWS_TO_TELL_A_CONSTANT = 0.9, 10
+_OFF_LABEL_SHARE, _ROWS_TO_TELL_A_CONSTANT, _MISSES_TO_TELL_A_CONSTANT = 0.9, 10, 5
 
 
 class Origin(Schema):
@@ -103,12 +103,15 @@ class StageRecord(TaskFacts, Record):
 
 
 class Score(Schema):
+    """What was counted in one task's answers. A written task's metric is worked out later, as `RowScores`."""
+
     task: str
     cue: Cue
     rows: int
     correct: int
+    """Right labels, or written answers that match a reference exactly."""
     off_label: int
-    """Answers that are empty or are no label of the task."""
+    """Answers that are empty, or are no label of a task that has labels."""
     shortened_rows: int
     routed_correctly: int | None
     """For a method with a router: rows for which it favoured their own task."""
@@ -119,16 +122,40 @@ class Score(Schema):
     weights_sha256: str
     predictions: Path
     distinct_answers: int | None = None
+    is_written: bool = False
+    is_ranked: bool | None = None
+    """None before release 0.3, when every answer was generated."""
+    cut_off: int | None = None
+    """Answers that reached the limit on tokens."""
+    overconfidence: tuple[float, ...] = ()
+    """For each bin of confidence, the sum of the confidences less the number of right answers."""
 
     @property
-    def accuracy(self) -> float:
-        return 100 * self.correct / self.rows
+    def accuracy(self) -> float | None:
+        return None if self.is_written else 100 * self.correct / self.rows
 
     @property
     def is_degenerate(self) -> bool:
-        """Whether nearly no answer is a label, or many rows of different labels all get the same one."""
-        is_constant = self.distinct_answers == 1 and self.rows >= _ROWS_TO_TELL_A_CONSTANT and self.correct < self.rows
-        return is_constant or self.off_label >= _OFF_LABEL_SHARE * self.rows
+        """Whether nearly every answer is unusable, or all are alike though the rows are not nearly all of one class."""
+        are_varied = self.rows >= _ROWS_TO_TELL_A_CONSTANT and self.rows - self.correct >= _MISSES_TO_TELL_A_CONSTANT
+        return (self.distinct_answers == 1 and are_varied) or self.off_label >= _OFF_LABEL_SHARE * self.rows
+
+
+class RowScores(Record):
+    """Each row's score by one metric. It holds no text, so it outlives the erasure of a task's rows."""
+
+    revision: int
+    weights_sha256: str
+    test_rows: tuple[int, ...]
+    scores: tuple[float, ...]
+
+    @staticmethod
+    def file_beside(predictions: Path, metric: str) -> Path:
+        return predictions.with_suffix(f".{metric}.json")
+
+    @staticmethod
+    def files_beside(predictions: Path) -> list[Path]:
+        return list(predictions.parent.glob(f"{predictions.stem}.*.json"))
 
 
 class EvaluationRecord(Record):

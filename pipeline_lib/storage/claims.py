@@ -9,7 +9,7 @@ from pipeline_lib.files import write_text
 from pipeline_lib.spec.config_file import load_experiment
 from pipeline_lib.spec.plan import Plan
 from pipeline_lib.spec.records import Record
-from pipeline_lib.storage.inventory import readable_runs
+from pipeline_lib.storage.readable import readable_runs
 
 CLAIM_FILE = ".experiment.json"
 
@@ -46,11 +46,12 @@ def claim(plan: Plan, file: Path) -> None:
 
 
 def needs_of(plan: Plan) -> set[Path]:
-    """Data files, stages' folders and evaluations, with those of superseded runs that are still shown."""
-    runs = [*plan.runs, *(run for run, _ in readable_runs(plan, plan.runs) if run.is_superseded)]
-    stages = {stage.key: stage for run in runs for stage in run.stages}.values()
-    evaluations = {job.key: job for run in runs for job in run.evaluations}.values()
-    return {*plan.data, *(stage.checkpoint.parent for stage in stages), *(job.summary for job in evaluations)}
+    """Data files, stages' folders and evaluations, with those from earlier releases that are still shown."""
+    shown = [readable.run for readable in readable_runs(plan, plan.runs)]
+    stages = plan.stages | {stage.key: stage for run in shown for stage in run.stages}
+    evaluations = plan.evaluations | {job.key: job for run in shown for job in run.evaluations}
+    folders = (stage.checkpoint.parent for stage in stages.values())
+    return {*plan.data, *folders, *(job.summary for job in evaluations.values())}
 
 
 def _name_in(file: Path) -> str | None:

@@ -1,5 +1,6 @@
 """Erases a task's texts from a store, for `cgcl clean --rows`."""
 
+import re
 from contextlib import suppress
 
 from pipeline_lib.data.examples import ExampleSet
@@ -7,11 +8,19 @@ from pipeline_lib.data.overlap import text_keys
 from pipeline_lib.engine.checkpoints import read_record
 from pipeline_lib.errors import UserError, unknown
 from pipeline_lib.files import remove, write_text
+from pipeline_lib.scoring.metrics import OWN_METRICS
+from pipeline_lib.scoring.predictions import erase_texts, score_in
+from pipeline_lib.scoring.stored import written_scores
 from pipeline_lib.spec.data_jobs import erased_keys
-from pipeline_lib.spec.identity import slug
+from pipeline_lib.spec.identity import digest, slug
 from pipeline_lib.spec.plan import Plan
 from pipeline_lib.spec.records import ERASED_NOTE, RECORD_FILE
 from pipeline_lib.spec.store import Store
+
+
+def excerpt_mark(task: str) -> str:
+    """A report puts this comment before and after each quotation of a task's texts, so that they can be found."""
+    return f"<!-- texts {digest(task)} -->"
 
 
 class Erasure:
@@ -35,17 +44,37 @@ class Erasure:
                     self.records[file] = record.model_copy(update={"notes": notes})
         if task not in known:
             raise UserError(f"--rows: {unknown('task', task, sorted(filter(None, known)))}")
+        answers = {file: score_in(file) for file in store.stages.glob(f"*/*/*/*/predictions/{slug(task)}-*.parquet")}
+        self.written = {file: it for file, it in answers.items() if it and it.task == task and it.is_written}
+        scorings = (scoring for plan in plans for job in plan.evaluations.values() for scoring in job.scorings)
+        self.scorings = {(it.predictions, it.metric): it for it in scorings if it.predictions in self.written}
+        mark = excerpt_mark(task).encode()
+        self.pages = [page for page in store.root.parent.glob("*/report.html") if mark in page.read_bytes()]
         # Error messages quote rows.
         self.others = [*store.logs.glob(f"fetch/{slug(task)}-*"), *store.logs.glob("check/*")]
         self.others += [file for file in store.shared.glob("*") if file.stem.rpartition("-")[0].endswith(slug(task))]
         self.others += [*store.data.glob("*/.partial-*"), *store.stages.glob("*/*/*/*/.partial-*")]
+        self.others += [*store.stages.glob("*/*/*/*/predictions/.partial-*"), *store.root.parent.glob("*/.partial-*")]
+        self.others += [file for file, score in answers.items() if score is None]
         unrelated = {it.checkpoint.parent for plan in plans for it in plan.stages.values() if task not in it.tasks}
         self.others += [saved for saved in store.stages.glob("*/*/*/*/progress") if saved.parent not in unrelated]
 
     def carry_out(self, *, dry_run: bool) -> str:
-        counts = f"{len(self.files)} data files, and the texts in {len(self.records)} checkpoints"
+        places = {"checkpoints": self.records, "files of written answers": self.written, "reports": self.pages}
+        holders = ", ".join(f"{len(files)} {kind}" for kind, files in places.items() if files or kind == "checkpoints")
+        counts = f"{len(self.files)} data files, and the texts in {holders}"
         if dry_run:
-            return "\n".join([*map(str, [*self.files, *self.records]), f"Task {self.task}: would erase {counts}."])
+            files = [*self.files, *self.records, *self.written, *self.pages]
+            return "\n".join([*map(str, files), f"Task {self.task}: would erase {counts}."])
+        # By every metric that the user may yet choose, since nothing can be scored afterwards.
+        for scoring in self.scorings.values():
+            for metric in OWN_METRICS if scoring.metric in OWN_METRICS else [scoring.metric]:
+                written_scores(scoring, self.written[scoring.predictions], metric)
+        for file in self.written:
+            erase_texts(file)
+        mark = excerpt_mark(self.task)
+        for page in self.pages:
+            write_text(page, re.sub(f"{mark}.*?{mark}", "", page.read_text(encoding="utf-8"), flags=re.DOTALL))
         for file in self.files:
             with suppress(UserError):
                 write_text(erased_keys(file), "\n".join(sorted(text_keys(ExampleSet.read(file)))))

@@ -11,8 +11,8 @@ from pipeline_lib.engine.checkpoints import damaged_file
 from pipeline_lib.errors import UserError
 from pipeline_lib.spec.models import ModelRef
 from pipeline_lib.spec.plan import Plan, Run
-from pipeline_lib.spec.records import RECORD_FILE, DamagedFileError, EvaluationRecord, Record, StageRecord
-from pipeline_lib.spec.stages import Evaluation, Stage
+from pipeline_lib.spec.records import RECORD_FILE, DamagedFileError, EvaluationRecord, Record, RowScores, StageRecord
+from pipeline_lib.spec.stages import Evaluation, Scoring, Stage
 
 SUPERSEDED = "Made by cgcl 0.1, before a fix that changes this result. Running the experiment makes it again."
 _Record = TypeVar("_Record", bound=Record)
@@ -67,13 +67,13 @@ class Inventory:
         return record if all(agree) else None
 
     def is_complete(self, evaluation: Evaluation) -> bool:
-        """A damaged predictions file counts against it, and one that the user deleted does not."""
+        """A damaged predictions file counts against it, and one that the user deleted only if a metric needs it."""
         if (record := self.scores(evaluation)) is None:
             return False
         files = [score.predictions for score in record.scores]
         if [file for file in files if not self.is_whole_parquet(file) and file in self.damaged]:
             return False
-        return all(scoring.predictions in files or scoring.is_erased for scoring in evaluation.scorings)
+        return all((it.predictions in files and _can_score(it)) or it.is_erased for it in evaluation.scorings)
 
     def is_spared(self, stage: Stage) -> bool:
         """Whether it was finished, and its checkpoint then deleted to save space."""
@@ -129,6 +129,11 @@ class Inventory:
         return record.learning_rate not in ({rates.get(family, 0.0)} if family else rates.values())
 
 
+def _can_score(scoring: Scoring) -> bool:
+    scored = RowScores.file_beside(scoring.predictions, scoring.metric)
+    return scoring.metric == "accuracy" or scoring.predictions.exists() or scored.exists()
+
+
 def _family(model: ModelRef) -> str | None:
     from pipeline_lib.data.model_files import model_family, model_folder
 
@@ -141,17 +146,7 @@ def finished_jobs(plan: Plan, inventory: Inventory | None = None) -> set[str]:
     """The keys of the stages and evaluations that need not run again."""
     inventory = inventory or Inventory()
     trained = {stage.key for run in plan.runs for stage in inventory.trained(run)}
+    bare = {run.bare.stage.key: run.bare.stage for run in plan.runs if run.bare}
+    trained |= {key for key, stage in bare.items() if inventory.record(stage) or inventory.is_spared(stage)}
     evaluations = plan.evaluations.values()
     return trained | {job.key for job in evaluations if job.stage.key in trained and inventory.is_complete(job)}
-
-
-def readable_runs(plan: Plan, runs: list[Run]) -> list[tuple[Run, Inventory]]:
-    """Each of these runs, or its superseded form from format 1 for as long as that has got further."""
-    present, earlier = Inventory(), Inventory(superseded=True)
-    old = {id(run): old for run, old in zip(plan.runs, plan.superseded_runs, strict=False)}
-
-    def progress(pair: tuple[Run, Inventory]) -> tuple[int, int]:
-        run, inventory = pair
-        return len(inventory.scored(run)), len(inventory.trained(run))
-
-    return [max((run, present), (old[id(run)], earlier), key=progress) if old else (run, present) for run in runs]

@@ -12,7 +12,8 @@ from pipeline_lib.spec.config_file import load_experiment
 from pipeline_lib.spec.plan import Plan, Run, distinct_runs
 from pipeline_lib.spec.registry import Plugins
 from pipeline_lib.spec.stages import Stage
-from pipeline_lib.storage.inventory import SUPERSEDED, readable_runs
+from pipeline_lib.storage.inventory import SUPERSEDED
+from pipeline_lib.storage.readable import readable_runs
 
 _FACETS: dict[str, Callable[[Run], object]] = {
     "model": lambda run: run.model.name,
@@ -50,7 +51,7 @@ def find_stage(source: Path, selectors: Selectors, plugins: Plugins = ()) -> Sav
             raise UserError(f"{source} is one stage already. Selectors choose among the stages of an experiment's file")
         return SavedStage(**vars(find_saved(source, selectors.model, plugins)))
     plan = Plan(load_experiment(source))
-    run, inventory = readable_runs(plan, [_select_run(plan.runs, selectors)])[0]
+    run, inventory, _ = readable_runs(plan, [_select_run(plan.runs, selectors)])[0]
     stage = _select_stage(run, selectors.stage)
     if stage not in (finished := [each for each in inventory.trained(run) if not inventory.is_spared(each)]):
         others = ", ".join(str(len(other.tasks)) for other in finished) or "none"

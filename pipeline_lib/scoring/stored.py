@@ -1,0 +1,59 @@
+"""Scores stored answers by their task's metric, and keeps each row's score beside them."""
+
+import math
+from contextlib import suppress
+from statistics import fmean, stdev
+
+from pipeline_lib.data.examples import ExampleSet
+from pipeline_lib.errors import UserError
+from pipeline_lib.files import write_text
+from pipeline_lib.scoring.metrics import METRICS, REVISION, row_scores
+from pipeline_lib.scoring.predictions import read_answers
+from pipeline_lib.spec.records import EvaluationRecord, RowScores, Score
+from pipeline_lib.spec.stages import Evaluation, Scoring
+
+
+class MetricScore(Score):
+    """A record's counts, with the figure on which tables rest."""
+
+    metric: str
+    score: float
+    standard_error: float | None
+    scoring: Scoring
+
+
+def metric_scores(evaluation: Evaluation, record: EvaluationRecord) -> list[MetricScore]:
+    """Scores whatever has not been. A task is left out if that would need answers or rows that are gone."""
+    scorings = {(scoring.task, scoring.cue): scoring for scoring in evaluation.scorings}
+    found = []
+    for counts in record.scores:
+        scoring, values = scorings[counts.task, counts.cue], None
+        if (mean := counts.accuracy) is None:
+            if (rows := written_scores(scoring, counts, scoring.metric)) is None:
+                continue
+            mean, values = fmean(rows.scores), rows.scores
+        if values is None or METRICS[scoring.metric].is_binary:
+            error = math.sqrt(mean * (100 - mean) / counts.rows)
+        else:
+            error = stdev(values) / math.sqrt(len(values)) if len(values) > 1 else None
+        figures = {"metric": scoring.metric, "score": mean, "standard_error": error, "scoring": scoring}
+        found.append(MetricScore.model_construct(**vars(counts), **figures))
+    return found
+
+
+def written_scores(scoring: Scoring, counts: Score, metric: str) -> RowScores | None:
+    file, kept = RowScores.file_beside(counts.predictions, metric), None
+    with suppress(UserError):  # none yet, or a damaged one
+        kept = RowScores.read(file)
+    if kept and kept.weights_sha256 != counts.weights_sha256:
+        kept = None
+    if (kept and kept.revision == REVISION) or not scoring.rows.exists() or (answers := read_answers(counts)) is None:
+        return kept
+    scored = RowScores(
+        revision=REVISION,
+        weights_sha256=counts.weights_sha256,
+        test_rows=answers["test_row"].to_pylist(),
+        scores=row_scores(metric, ExampleSet.read(scoring.rows), answers["prediction"].to_pylist()),
+    )
+    write_text(file, scored.model_dump_json())
+    return scored
