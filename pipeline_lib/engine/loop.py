@@ -18,6 +18,7 @@ from pipeline_lib.engine.snapshots import Snapshots
 from pipeline_lib.engine.updates import make_split_update, make_update
 from pipeline_lib.errors import UserError
 from pipeline_lib.methods.base import Item, Method, Penalty, State, Term
+from pipeline_lib.methods.parts.teachers import divergence
 from pipeline_lib.modeling.backbone import Backbone
 from pipeline_lib.modeling.kernels import upload
 from pipeline_lib.spec.settings import Training
@@ -140,8 +141,7 @@ def _summed_loss(term: Term, members: list[int], log_probs: Tensor) -> Tensor:
     if term.teacher is None:
         targets = upload(np.concatenate([term.rows[index].target for index in members]), log_probs.device)
         return nn.functional.nll_loss(log_probs, targets, reduction="sum")
-    teacher = torch.cat([term.teacher[index] for index in members])
-    return nn.functional.kl_div(log_probs, teacher, reduction="sum", log_target=True)
+    return divergence([term.teacher[index] for index in members], log_probs)
 
 
 def _check_finite(entry: Entry, method: Method) -> None:

@@ -19,6 +19,7 @@ if TYPE_CHECKING:
 
     from pipeline_lib.data.examples import Example
     from pipeline_lib.data.tokenization import PromptTokenizer, TokenRow
+    from pipeline_lib.methods.parts.teachers import TopTokens
     from pipeline_lib.modeling.backbone import Backbone
     from pipeline_lib.spec.settings import Training
     from pipeline_lib.spec.task import Task
@@ -41,8 +42,8 @@ class Term:
 
     rows: Sequence[TokenRow]
     weight: float = 1.0
-    teacher: Sequence[Tensor] | None = None
-    """For each row, log-probabilities (target tokens, vocabulary)."""
+    teacher: Sequence[Tensor | TopTokens] | None = None
+    """For each row, log-probabilities (target tokens, vocabulary), or only those of the likeliest tokens."""
     is_mean: bool = True
     """Whether it is averaged over target tokens, rather than summed."""
     with_dropout: bool = True
@@ -191,7 +192,13 @@ class Method(Declaration):
 
     def target_log_probs(self, rows: Sequence[TokenRow], state: State, **changes: Any) -> list[Tensor]:
         """Each row's log-probabilities along its target, no dropout or gradient. `changes` edit the adaptation."""
-        found: dict[int, Tensor] = {}
+        return self.along_targets(rows, state, lambda log_probs: log_probs, **changes)
+
+    def along_targets(
+        self, rows: Sequence[TokenRow], state: State, keep: Callable[[Tensor], _Value], **changes: Any
+    ) -> list[_Value]:
+        """What `keep` makes of each row's `target_log_probs`, of which only one micro-batch's are held at a time."""
+        found: dict[int, _Value] = {}
         last = len(self.tasks) - 1
         with torch.no_grad():
             extra_tokens = self.adapt(state, rows[:1], last).prompt_tokens if rows else 0
@@ -199,7 +206,7 @@ class Method(Declaration):
                 part = [rows[index] for index in batch]
                 logits = self.model.forward(part, replace(self.adapt(state, part, last), **changes)).logits
                 by_row = logits.float().log_softmax(-1).split([len(row.target) for row in part])
-                found.update(zip(batch, by_row, strict=True))
+                found.update(zip(batch, map(keep, by_row), strict=True))
         return [found[index] for index in range(len(rows))]
 
     def example_gradients(self, items: Sequence[Item]) -> Iterator[dict[str, Tensor]]:

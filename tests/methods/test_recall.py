@@ -37,7 +37,7 @@ def test_probes_are_current_texts_spread_evenly_over_the_earlier_prompts_and_the
 def test_only_the_probes_that_the_updates_reach_are_recorded(course):
     method, batch = course.begun(2), course.lesson(2).items[:4]
     assert [row for step in range(3) for row in method.terms(batch, step)["recall"].rows] == method.probes
-    assert len(method.recorded) == 6
+    assert len(method.recorded.kept) == 6
 
 
 def test_the_teacher_is_the_previous_checkpoint(course):

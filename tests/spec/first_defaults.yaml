@@ -128,6 +128,7 @@ recall:
   probes: 200
   probe_share: 0.375
   probe_tokens: 48
+  probe_answer_tokens: 16
   drift_weight: 100.0
   sketch_rank: 32
   cooldown: 0.5

@@ -10,6 +10,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
+from dataclasses import replace
 from random import Random
 from typing import TYPE_CHECKING, cast
 
@@ -19,6 +20,7 @@ from pipeline_lib.methods.base import Item, Lesson, Penalty, Retainer, Term
 from pipeline_lib.methods.deferred import torch
 from pipeline_lib.methods.lora import CURRENT, LoraMethod, blocks
 from pipeline_lib.methods.parts.moments import BlockInputs, input_moments, low_rank_sketch
+from pipeline_lib.methods.parts.teachers import Recording
 from pipeline_lib.spec.declaration import Declaration
 from pipeline_lib.spec.schema import Schema
 
@@ -26,6 +28,7 @@ if TYPE_CHECKING:
     from torch import Tensor
 
     from pipeline_lib.data.tokenization import TokenRow
+    from pipeline_lib.spec.task import Task
 
 SKETCH = "input_sketch"
 _SKETCHED_ROWS = 64
@@ -44,6 +47,8 @@ class Recall(Retainer):
         """Probes in an update, as a share of the batch."""
         probe_tokens: PositiveInt = 48
         """The length to which a probe's text is cut."""
+        probe_answer_tokens: PositiveInt = 16
+        """How far a probe follows the model's own answer, under the prompt of a task of written answers."""
         drift_weight: NonNegativeFloat = 100.0
         """β, the weight of the change in the layers' outputs on the earlier tasks' inputs."""
         sketch_rank: int = Field(default=32, ge=1, le=256)
@@ -61,15 +66,16 @@ class Recall(Retainer):
 
     @property
     def idle_on_first_task(self) -> set[str]:
-        probing = {"recall_weight", "probes", "probe_share", "probe_tokens"}
+        probing = {"recall_weight", "probes", "probe_share", "probe_tokens", "probe_answer_tokens"}
         # A weight of 0 also skips the sketch.
         return super().idle_on_first_task | probing | ({"drift_weight"} if self.settings.drift_weight else set())
 
     def begin_task(self, lesson: Lesson) -> None:
         self.probes_at_once = math.ceil(self.settings.probe_share * lesson.train.batch_size)
         probes = self._draw_probes(lesson.items) if self.settings.recall_weight else []
-        self.probes = probes[: self.probes_at_once * lesson.steps]  # a short task never reaches the others
-        self.recorded = self.target_log_probs(self.probes, self.state)
+        probes = probes[: self.probes_at_once * lesson.steps]  # a short task never reaches the others
+        self.probes = self._answered(probes, lesson)
+        self.recorded = Recording(self, self.probes, coarse=[task.is_written for task, _ in probes])
         super().begin_task(lesson)
         self.sketches = self._sketches_at_sites() if any(key.startswith(SKETCH) for key in self.state) else {}
         if self.sketches:
@@ -84,7 +90,7 @@ class Recall(Retainer):
         if not self.probes:
             return terms
         turn = [(step * self.probes_at_once + index) % len(self.probes) for index in range(self.probes_at_once)]
-        rows, recorded = [self.probes[index] for index in turn], [self.recorded[index] for index in turn]
+        rows, recorded = [self.probes[index] for index in turn], self.recorded.of(turn)
         # Under dropout the KL is not least where the model stood, and minimising it would itself cause forgetting.
         return terms | {"recall": Term(rows, self.settings.recall_weight, recorded, with_dropout=False)}
 
@@ -115,8 +121,8 @@ class Recall(Retainer):
         by_width = {width: self.state[inputs.key(SKETCH, width)] for width in inputs.readers}
         return {name: inputs.at_sites(by_width, name) for name in inputs.widths}
 
-    def _draw_probes(self, items: Sequence[Item]) -> list[TokenRow]:
-        """The current task's texts, each under an earlier task's prompt and with any one of that task's labels."""
+    def _draw_probes(self, items: Sequence[Item]) -> list[tuple[Task, TokenRow]]:
+        """The current task's texts, each under an earlier task's prompt and with any one label that it has."""
         random, settings, own = Random(self.seed_for("probes")), self.settings, self.tasks[-1].prompt("")
         # Under the current prompt a probe is a training row, and holding its answer would stop all learning.
         earlier = [task for task in self.tasks[:-1] if task.prompt("") != own]
@@ -124,9 +130,36 @@ class Recall(Retainer):
         for task in earlier:
             count = math.ceil(settings.probes / len(earlier))
             texts = [item.example.text for item in random.choices(items, k=count)]
-            probes += self.tokenizer.rows(task, texts, random.choices(task.labels, k=count), settings.probe_tokens)
+            labels = None if task.is_written else random.choices(task.labels, k=count)
+            probes += [(task, row) for row in self.tokenizer.rows(task, texts, labels, settings.probe_tokens)]
         random.shuffle(probes)
         return probes
+
+    def _answered(self, probes: Sequence[tuple[Task, TokenRow]], lesson: Lesson) -> list[TokenRow]:
+        """A probe that has no label gets the start of the answer that the model now writes."""
+        import numpy as np
+
+        from pipeline_lib.modeling.generation import generate
+
+        rows, end = [row for _, row in probes], self.tokenizer.end_token
+        limits = {
+            index: task.answer_limit(self.settings.probe_answer_tokens)
+            for index, (task, _) in enumerate(probes)
+            if task.is_written
+        }
+        for limit in sorted(set(limits.values())):
+            members = [index for index, own in limits.items() if own == limit]
+            written = generate(
+                self.model,
+                [rows[index] for index in members],
+                lambda part: [self.adapt(self.state, part, len(self.tasks) - 1)],
+                end_token=end,
+                max_tokens=limit,
+                usual_tokens=limit,
+            )
+            for index, tokens in zip(members, lesson.agreed(written), strict=True):
+                rows[index] = replace(rows[index], target=np.array([*tokens, end][:limit]))
+        return rows
 
     def _block_outputs(self) -> dict[str, Tensor]:
         scale = self.settings.lora_alpha / self.settings.rank

@@ -59,7 +59,8 @@ def input_moments(method: LoraMethod, items: Sequence[Item]) -> dict[int, Tensor
             sums[projection, site].addmm_(vectors.T, vectors)
 
     for start in range(0, len(items), _ROWS_AT_ONCE):
-        method.target_log_probs(method.encode(items[start : start + _ROWS_AT_ONCE]), method.state, observer=observe)
+        rows = method.encode(items[start : start + _ROWS_AT_ONCE])
+        method.along_targets(rows, method.state, lambda log_probs: None, observer=observe)
     return moments
 
 
