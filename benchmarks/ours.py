@@ -16,8 +16,8 @@ from pipeline_lib.engine.devices import open_devices
 from pipeline_lib.engine.learner import Learner
 from pipeline_lib.engine.peft_format import load_adapted, write_adapter
 from pipeline_lib.methods.lora import CURRENT, PAST, blocks
-from pipeline_lib.modeling.kernels import linear
 from pipeline_lib.modeling.loading import as_backbone
+from pipeline_lib.modeling.products import linear
 from pipeline_lib.modeling.projections import linear_layers
 from pipeline_lib.spec.registry import method_class
 from pipeline_lib.spec.setups import make_setup

@@ -6,15 +6,23 @@ from torch import Tensor, nn
 
 from pipeline_lib.data.tokenization import TokenRow
 from pipeline_lib.modeling.adaptation import Adaptation
-from pipeline_lib.modeling.kernels import apply, dropout, linear, plain_weight, upload
+from pipeline_lib.modeling.kernels import dropout, upload
+from pipeline_lib.modeling.products import apply, linear, plain_weight
+
+_STEPS_BEFORE_COPYING = 8  # the copies that speed up a step cost about as much as these
 
 
 class Adapters:
     """Trained weights arrive in fp32 and are cast for the pass, so their gradients and updates stay fp32."""
 
-    def __init__(self, adaptation: Adaptation, embedding: Tensor, *, with_dropout: bool) -> None:
-        self.adaptation, self.embedding = adaptation, embedding
-        dtype, lora = embedding.dtype, adaptation.lora
+    def __init__(
+        self, adaptation: Adaptation, embedding: Tensor, *, with_dropout: bool, dtype: torch.dtype | None = None
+    ) -> None:
+        """`dtype` is that of the products, if it is not the model's own."""
+        self.adaptation, self.embedding, lora = adaptation, embedding, adaptation.lora
+        self.dtype = dtype = dtype or embedding.dtype
+        self.steps = 0
+        """How many tokens have been generated under this adaptation."""
         self.down = {name: block.A.to(dtype).unbind() for name, block in lora.items()}
         self.up = {name: (block.B * adaptation.lora_scale).to(dtype).unbind() for name, block in lora.items()}
         self.frozen = {name: block.frozen_rank for name, block in lora.items()}
@@ -56,7 +64,7 @@ class Adapters:
         if self.row_gates is None:
             return None
         rows = upload(np.repeat(first_row + np.arange(len(lengths)), lengths), self.row_gates.device)
-        return self.row_gates.index_select(0, rows).to(self.embedding.dtype)
+        return self.row_gates.index_select(0, rows).to(self.dtype)
 
     def keep(self, rows: Tensor) -> None:
         if self.row_gates is not None:
@@ -65,23 +73,28 @@ class Adapters:
     def project(
         self, name: str, site: int, layer: nn.Module, x: Tensor, gates: Tensor | None, plus: Tensor | None = None
     ) -> Tensor:
+        x = x.to(self.dtype)
         if (
             name in self.down
             and gates is None
             and self._merging_pays(x)
             and (weight := plain_weight(layer)) is not None
         ):
-            merged = linear(self.up[name][site], self.down[name][site].T, plus=weight.contiguous())
-            return linear(x, merged, layer.bias, plus=plus)  # type: ignore[arg-type]
-        features, bare = self.low_rank(name, site, x, gates), apply(layer, x, plus=plus)
+            block, bias = self.adaptation.lora[name], None if layer.bias is None else layer.bias.to(x.dtype)
+            merged = linear(block.B[site] * self.adaptation.lora_scale, block.A[site].T, plus=weight.contiguous())
+            return linear(x, merged.to(x.dtype), bias, plus=plus)
+        features, bare = self.low_rank(name, site, x, gates), self.bare(layer, x, plus)
         if features is None:
             return bare
         return linear(features, self.up[name][site], plus=bare, frozen=(0, self.frozen[name]))
 
+    def bare(self, layer: nn.Module, x: Tensor, plus: Tensor | None = None) -> Tensor:
+        return apply(layer, x.to(self.dtype), plus=plus, reused=self.steps > _STEPS_BEFORE_COPYING)
+
     def low_rank(self, name: str, site: int, x: Tensor, gates: Tensor | None) -> Tensor | None:
         """The first half of the branch: `gates · A dropout(x)`."""
         if self.adaptation.observer and name in self.observed:
-            self.adaptation.observer(name, site, x)
+            self.adaptation.observer(name, site, x.to(self.embedding.dtype))
         if name not in self.down:
             return None
         features = self._times_down(name, site, dropout(x, self.dropout))
@@ -101,6 +114,6 @@ class Adapters:
         return linear(x, self.down[name][site], frozen=(self.frozen[name], 0))
 
     def _merging_pays(self, x: Tensor) -> bool:
-        """Never in 16 bits, where adding a small update to a weight rounds it away."""
-        exact = x.dtype == torch.float32 and not (self.needs_each_token or torch.is_grad_enabled())
+        """Never into 16-bit weights, where adding a small update rounds it away."""
+        exact = self.embedding.dtype == torch.float32 and not (self.needs_each_token or torch.is_grad_enabled())
         return exact and len(x) > x.shape[1]

@@ -9,11 +9,15 @@ from torch import Tensor
 from torch.nn import functional
 
 from pipeline_lib.modeling.kernels import dropout, upload
+from pipeline_lib.modeling.processor import has_fast_bf16, keeps_fp32_when_allowed_bf16
+from pipeline_lib.modeling.products import matmul
 
 PositionBias = Callable[[int], Tensor]
 """Gives T5's bias (1, heads, n, n) for a length n."""
 
 ALIGNMENT = 8  # CUDA's kernels copy a mask whose width is not a multiple of this
+_TILE = 128  # queries whose scores stay in a CPU's cache, and which skip the keys that come after all of them
+_LONGEST_KEPT_SCORES = 2048  # training on longer rows leaves them to PyTorch, which computes its scores twice
 
 
 @dataclass(frozen=True)
@@ -105,22 +109,24 @@ class _Buckets:
     def __init__(
         self, layout: Layout, like: Tensor, causal: bool, scale: float, rate: float, bias: PositionBias | None
     ) -> None:
-        self.scale, self.rate = scale, rate
+        self.scale, self.rate, self.causal = scale, rate, causal
+        self.is_tiled = like.is_cpu and _tiles_pay(like.dtype, rate, int(layout.key_counts.max()))
         device, lengths, starts = like.device, layout.lengths, layout.starts
         pasts = layout.key_counts - lengths
         self.shapes: list[tuple[int, int, int]] = []
         self.masks: list[Tensor | None] = []
         queries, keys, real = [], [], []
-        for members in _like_lengths(lengths, pasts, on_cpu=like.is_cpu):
-            past, own = int(pasts[members[0]]), lengths[members, None]
-            width = int(own.max())
+        # oneDNN compiles a kernel for each new shape.
+        widths = lengths + -lengths % ALIGNMENT if self.is_tiled else lengths
+        for members in _like_lengths(widths, pasts, on_cpu=like.is_cpu):
+            past, own, width = int(pasts[members[0]]), lengths[members, None], int(widths[members].max())
             if not like.is_cpu:
                 width += -(past + width) % ALIGNMENT
             columns = np.arange(past + width)
             queries.append((starts[members, None] + np.minimum(columns[:width], own - 1)).ravel())
             keys.append(layout.key_slots(members[:, None], columns).ravel())
             real.append((columns[:width] < own).ravel())
-            mask = None if bias is None else bias(width)
+            mask = None if bias is None else bias(width).to(like.dtype)
             if mask is not None and past:
                 mask = functional.pad(mask, (past, 0))
             hidden = columns > columns[past:, None] if causal else (columns >= past + own)[:, None, None]
@@ -136,18 +142,50 @@ class _Buckets:
     def __call__(self, q: Tensor, k: Tensor, v: Tensor) -> Tensor:
         queries = self.queries(q).split([rows * width for rows, width, _ in self.shapes])
         key_sizes = [rows * width for rows, _, width in self.shapes]
-        keys, values = (_for_all_heads(self.keys(x), q.shape[1]).split(key_sizes) for x in (k, v))
+        heads = k.shape[1] if self.is_tiled else q.shape[1]
+        keys, values = (_for_all_heads(self.keys(x), heads).split(key_sizes) for x in (k, v))
+        attend = self._attend_in_tiles if self.is_tiled else self._attend
         outputs = []
         for (rows, _, _), mask, *inputs in zip(self.shapes, self.masks, queries, keys, values, strict=True):
             q, k, v = (x.unflatten(0, (rows, -1)).transpose(1, 2) for x in inputs)
-            outputs.append(self._attend(q, k, v, mask).transpose(1, 2).flatten(0, 1))
+            outputs.append(attend(q, k, v, mask).transpose(1, 2).flatten(0, 1))
         return self.unpad(torch.cat(outputs) if len(outputs) > 1 else outputs[0])
 
     def _attend(self, q: Tensor, k: Tensor, v: Tensor, mask: Tensor | None) -> Tensor:
         if not (self.rate and q.is_cpu):
             return functional.scaled_dot_product_attention(q, k, v, mask, self.rate, scale=self.scale)
-        scores = (q if self.scale == 1 else q * self.scale) @ k.mT
-        return dropout((scores if mask is None else scores.add_(mask)).softmax(-1), self.rate) @ v
+        return self._spelled_out(q, k, v, mask)
+
+    def _attend_in_tiles(self, q: Tensor, k: Tensor, v: Tensor, mask: Tensor | None) -> Tensor:
+        width, outputs = q.shape[2], []
+        k, v = k.contiguous(), v.contiguous()
+        tiles = q.split(_TILE if self.causal else 4 * _TILE, dim=2)
+        start = 0
+        for tile in tiles:
+            end = start + tile.shape[2]
+            seen = k.shape[2] - (width - end) * self.causal
+            own = mask if mask is None or mask.shape[-2] == 1 else mask[..., start:end, :seen]
+            keys, values = (x if end == width or not self.causal else x[:, :, :seen].contiguous() for x in (k, v))
+            outputs.append(self._spelled_out(tile, keys, values, own))
+            start = end
+        return torch.cat(outputs, dim=2) if len(outputs) > 1 else outputs[0]
+
+    def _spelled_out(self, q: Tensor, k: Tensor, v: Tensor, mask: Tensor | None) -> Tensor:
+        """Heads that share a key head pose as more of its queries."""
+        by_key_head = (*k.shape[:2], -1)
+        q = (q if self.scale == 1 else q * self.scale).contiguous()
+        scores = matmul(q.view(*by_key_head, q.shape[-1]), k.mT).view(*q.shape[:3], -1)
+        if mask is not None:
+            scores = scores + mask if scores.requires_grad else scores.add_(mask)
+        weights = dropout(scores.softmax(-1), self.rate)
+        return matmul(weights.view(*by_key_head, k.shape[2]), v).view(q.shape)
+
+
+def _tiles_pay(dtype: torch.dtype, rate: float, longest: int) -> bool:
+    """PyTorch's fused attention multiplies with MKL, which is two to six times slower than oneDNN on these CPUs."""
+    if dtype == torch.float32:
+        return keeps_fp32_when_allowed_bf16() and not (rate or torch.is_grad_enabled())
+    return has_fast_bf16() and (bool(rate) or longest <= _LONGEST_KEPT_SCORES or not torch.is_grad_enabled())
 
 
 def _like_lengths(lengths: np.ndarray, pasts: np.ndarray, *, on_cpu: bool) -> list[np.ndarray]:

@@ -2,8 +2,9 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
+from copy import copy
 from functools import cached_property
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Self
 
 import numpy as np
 import torch
@@ -16,11 +17,17 @@ from pipeline_lib.modeling.adaptation import Adaptation
 from pipeline_lib.modeling.adapters import Adapters
 from pipeline_lib.modeling.attention import Layout, PositionBias, packed_attention
 from pipeline_lib.modeling.batching import longest_first
-from pipeline_lib.modeling.cache import KeyValueCache
-from pipeline_lib.modeling.kernels import apply, dropout, plain_weight, upload
-from pipeline_lib.modeling.projections import choose_projections, find_projections
+from pipeline_lib.modeling.cache import Store
+from pipeline_lib.modeling.kernels import dropout, upload
+from pipeline_lib.modeling.products import WIDE, allow_copies, apply, plain_weight
+from pipeline_lib.modeling.projections import choose_projections, find_projections, linear_layers
 from pipeline_lib.modeling.support import longest_row
 from pipeline_lib.modeling.tracing import LayerInput, trace_inputs
+
+Attention = Callable[[int, Tensor, Tensor, Tensor], Tensor]
+"""Maps a layer's number, and its q, k and v (tokens, heads, size), to (tokens, heads × size)."""
+
+_CACHE_BYTES = 3 * 2**29
 
 
 class DecodingState(ABC):
@@ -35,7 +42,7 @@ class DecodingState(ABC):
 
     @abstractmethod
     def keep(self, rows: Tensor) -> None:
-        """Drop all other rows from the next `advance` on."""
+        """Go on with these rows from the next `advance` on. They may come in any order, and repeat to branch."""
 
 
 class Backbone(ABC):
@@ -55,6 +62,10 @@ class Backbone(ABC):
         self.micro_batch_tokens, self.gradient_checkpointing = micro_batch_tokens, gradient_checkpointing
         ends = model.generation_config.eos_token_id
         self.end_tokens: list[int] = ends if isinstance(ends, list) else [] if ends is None else [ends]
+        self.product_dtype = self.embedding.dtype
+        self.drafts_in_bf16 = False
+        """Whether `generate` may answer with bf16 products, as long as it checks the close calls in fp32."""
+        allow_copies(list(model.modules()))
 
     @abstractmethod
     def forward(self, rows: Sequence[TokenRow], adaptation: Adaptation, *, with_dropout: bool = False) -> DecodingState:
@@ -63,6 +74,25 @@ class Backbone(ABC):
     @abstractmethod
     def hidden_states(self, rows: Sequence[TokenRow]) -> Tensor:
         """(tokens, width): the last hidden state of the bare model, or of its encoder, over the sources."""
+
+    @property
+    def gains_from_bf16(self) -> bool:
+        """Whether the model is one whose time goes into fp32 products on a CPU."""
+        is_plain = all(plain_weight(layer) is not None for layer in linear_layers(self.model).values())
+        return self.embedding.is_cpu and self.embedding.dtype == torch.float32 and self.width >= WIDE and is_plain
+
+    def with_bf16_products(self) -> Self:
+        """The same fp32 model, with its products rounded to bf16. Norms and the residual stream stay in fp32.
+
+        Of rows without targets, only the prompts are read in this way.
+        """
+        rounding = copy(self)
+        rounding.product_dtype = torch.bfloat16
+        return rounding
+
+    def adapters(self, adaptation: Adaptation, with_dropout: bool = False, *, exact: bool = False) -> Adapters:
+        dtype = None if exact else self.product_dtype
+        return Adapters(adaptation, self.embedding, with_dropout=with_dropout, dtype=dtype)
 
     def default_token_budget(self, *, training: bool) -> int:
         if self.device.type == "cpu":
@@ -77,7 +107,21 @@ class Backbone(ABC):
         Every layer keeps its keys and values for the whole row, padded to the batch's longest.
         """
         extra = draws[0].prefix_tokens + draws[0].prompt_tokens + answer_tokens
-        return longest_first(rows, extra, self.token_budget() // len(draws), padded=True)
+        budget = self.decoding_budget(answer_tokens, self.numbers_held_for_a_token)
+        return longest_first(rows, extra, budget // len(draws), padded=True)
+
+    @property
+    def numbers_held_for_a_token(self) -> int:
+        return 2 * self.self_attention_layers * self.key_heads * self.head_size
+
+    def decoding_budget(self, answer_tokens: int, numbers_for_a_token: int) -> int:
+        """A step reads all weights however few its rows, so the longer the answers, the more rows share it.
+
+        That ends where they hold `_CACHE_BYTES`, or half as much as the weights of a large model.
+        """
+        usual = self.default_token_budget(training=False) * numbers_for_a_token * self.embedding.element_size()
+        affordable = max(_CACHE_BYTES, sum(weight.nbytes for weight in self.model.parameters()) / 2) / usual
+        return int(self.token_budget() * max(1, min(1 + answer_tokens / 4, affordable)))
 
     def mean_hidden_states(self, rows: Sequence[TokenRow]) -> Tensor:
         """(rows, width): `hidden_states`, averaged over each source."""
@@ -139,42 +183,27 @@ class Backbone(ABC):
         return layer(*inputs)
 
 
-class SelfAttention:
-    """Attention for every layer of a stack: packed at first, and from the cache once `next_token` is called."""
+def self_attention(
+    layout: Layout,
+    adapters: Adapters,
+    *,
+    causal: bool,
+    scale: float,
+    rate: float,
+    bias: PositionBias | None = None,
+    first_layer: int = 0,
+    store: Store | None = None,
+) -> Attention:
+    """For every layer of a stack, over packed rows."""
+    like = adapters.embedding.new_empty(0, dtype=adapters.dtype)
+    packed = packed_attention(layout, like, causal=causal, scale=scale, rate=rate, bias=bias)
+    prefixes = None if adapters.prefix is None else dropout(adapters.prefix[first_layer:], rate).unbind()
 
-    def __init__(
-        self,
-        layout: Layout,
-        adapters: Adapters,
-        *,
-        causal: bool,
-        scale: float,
-        rate: float,
-        bias: PositionBias | None = None,
-        first_layer: int = 0,
-        cached_rows: np.ndarray | None = None,
-    ) -> None:
-        like = adapters.embedding
-        self.packed = packed_attention(layout, like, causal=causal, scale=scale, rate=rate, bias=bias)
-        self.prefixes = None if adapters.prefix is None else dropout(adapters.prefix[first_layer:], rate).unbind()
-        self.cache = None if cached_rows is None else KeyValueCache(layout, cached_rows, like, scale)
-        self.bias = bias
-        self.generated = 0
+    def attend(layer: int, q: Tensor, k: Tensor, v: Tensor) -> Tensor:
+        if prefixes:
+            k, v = (torch.cat(pair) for pair in zip(prefixes[layer], (k, v), strict=True))
+        if store:
+            store(layer, k, v)
+        return packed(q, k, v).flatten(1)
 
-    def __call__(self, layer: int, q: Tensor, k: Tensor, v: Tensor) -> Tensor:
-        if self.cache and self.generated:
-            return self.cache.attend(layer, q, k, v).flatten(1)
-        if self.prefixes:
-            k, v = (torch.cat(pair) for pair in zip(self.prefixes[layer], (k, v), strict=True))
-        if self.cache:
-            self.cache.store(k, v)
-        return self.packed(q, k, v).flatten(1)
-
-    def next_token(self) -> None:
-        assert self.cache, "rows with targets cannot be continued"
-        self.generated += 1
-        self.cache.next_column(self.bias(self.generated + 1)[:, :, -1:] if self.bias else None)
-
-    def keep(self, rows: Tensor) -> None:
-        assert self.cache, "rows with targets cannot be continued"
-        self.cache.keep(rows)
+    return attend

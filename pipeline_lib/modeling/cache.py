@@ -1,62 +1,101 @@
 """Keys and values kept while answers are generated."""
 
+from collections.abc import Callable
+
 import numpy as np
 import torch
 from torch import Tensor
-from torch.nn import functional
 
-from pipeline_lib.modeling.attention import ALIGNMENT, Layout, blocked
+from pipeline_lib.modeling.attention import Layout, PositionBias, blocked
+from pipeline_lib.modeling.groups import Groups
 from pipeline_lib.modeling.kernels import upload
+from pipeline_lib.modeling.products import matmul
 
-_USUAL_ANSWER = 8
+Store = Callable[[int, Tensor, Tensor], None]
+"""Takes a layer's number, and its packed keys and values."""
 
 
-def room_for(earlier_tokens: int, answer_tokens: int = 0) -> int:
-    """The columns of a row's cache: one for each answer token, and for the tokens before the one that starts it.
+def room_for(answer_tokens: int) -> int:
+    """The columns that an answer of this length takes. They double, so a token is copied once on average."""
+    return max(4, 1 << (answer_tokens - 1).bit_length())
 
-    Growing copies the cache, so it starts with room for most answers.
-    """
-    tokens = earlier_tokens + max(answer_tokens, _USUAL_ANSWER)
-    return tokens + -tokens % ALIGNMENT
+
+class Prompts:
+    """What came before the answers. It never grows, and all branches of a row read one copy of it."""
+
+    def __init__(self, lengths: np.ndarray, readers: Groups, like: Tensor) -> None:
+        self.lengths, self.readers, self.like = lengths, readers, like
+        self.mask = blocked(upload(np.arange(lengths.max()) >= lengths[:, None], like.device), like.dtype)
+        self.keys: list[Tensor] = []
+        """For each layer, (prompts, heads, size, tokens)."""
+        self.values: list[Tensor] = []
+        """For each layer, (prompts, heads, tokens, size)."""
+
+    def store_for(self, layout: Layout, segments: np.ndarray, first: int = 0) -> Store:
+        """For one pass, whose `segments` are the prompts from number `first` on."""
+        width, own = self.mask.shape[1], slice(first, first + len(segments))
+        slots = upload(layout.key_slots(segments[:, None], np.arange(width)).ravel(), self.like.device)
+
+        def store(layer: int, k: Tensor, v: Tensor) -> None:
+            k, v = (x.index_select(0, slots).unflatten(0, (-1, width)).transpose(1, 2) for x in (k, v))
+            for held, new in ((self.keys, k.mT), (self.values, v)):
+                if layer == len(held):
+                    held.append(self.like.new_empty(len(self.lengths), *new.shape[1:]))
+                held[layer][own] = new
+
+        return store
+
+    def keep(self, rows: Tensor) -> None:
+        self.readers, needed = self.readers.select(rows)
+        if needed is not None:
+            self.lengths = self.lengths[needed]
+            kept, width = upload(needed, self.like.device), self.lengths.max()
+            self.mask = self.mask[kept, :width]
+            for layer in range(len(self.keys)):
+                self.keys[layer] = self.keys[layer][..., :width].index_select(0, kept)
+                self.values[layer] = self.values[layer][:, :, :width].index_select(0, kept)
 
 
 class KeyValueCache:
-    """Rows are aligned on the right, so that every step writes one column."""
+    """Attention for one more token a row, over the row's prompt and its answer so far."""
 
-    def __init__(self, layout: Layout, rows: np.ndarray, like: Tensor, scale: float) -> None:
-        counts = layout.key_counts[rows, None]
-        self.used = int(counts.max())
-        columns = np.arange(room_for(self.used - 1)) - (self.used - counts)
-        self.slots = upload(layout.key_slots(rows[:, None], columns), like.device)
-        self.padding = blocked(upload(columns < 0, like.device), like.dtype)
-        self.scale = scale
-        self.layers: list[list[Tensor]] = []
-
-    def store(self, k: Tensor, v: Tensor) -> None:
-        """Keep the next layer's packed keys and values, as (rows, columns, heads, size)."""
-        self.layers.append([x.index_select(0, self.slots.flatten()).unflatten(0, self.slots.shape) for x in (k, v)])
+    def __init__(self, prompts: Prompts | None, scale: float, bias: PositionBias | None = None) -> None:
+        self.prompts, self.scale, self.bias = prompts, scale, bias
+        self.answers: list[list[Tensor]] = []
+        """For each layer, keys and values (rows, heads, columns, size)."""
+        self.used = 0
 
     def keep(self, rows: Tensor) -> None:
-        self.padding = self.padding[rows]
-        for layer in self.layers:
+        if self.prompts:
+            self.prompts.keep(rows)
+        for layer in self.answers:
             layer[:] = (x.index_select(0, rows) for x in layer)
 
-    def next_column(self, bias: Tensor | None = None) -> None:
-        """Prepare for one more token a row; `bias` (1, heads, 1, n) belongs to the last n columns."""
-        if self.used == self.padding.shape[1]:
-            self.padding = functional.pad(self.padding, (0, ALIGNMENT))
-            for layer in self.layers:
-                layer[:] = (functional.pad(x, (0, 0, 0, 0, 0, ALIGNMENT)) for x in layer)
+    def next_token(self) -> None:
         self.used += 1
-        self.mask = self.padding[:, None, None].clone()
-        self.mask[..., self.used :] = -torch.inf
-        if bias is not None:
-            self.mask = self.mask + functional.pad(bias, (self.used - bias.shape[-1], self.mask.shape[-1] - self.used))
+        self.answer_bias = self.bias(self.used)[:, :, -1:] if self.bias else None
+        if self.prompts:
+            self.prompt_mask = self.prompts.mask[upload(self.prompts.readers.sources, self.prompts.like.device)]
 
-    def attend(self, layer: int, q: Tensor, k: Tensor, v: Tensor) -> Tensor:
-        keys, values = self.layers[layer]
-        keys[:, self.used - 1], values[:, self.used - 1] = k, v
-        grouped = q.unflatten(1, (k.shape[1], -1))  # heads that share a key head pose as its several queries
-        return functional.scaled_dot_product_attention(
-            grouped, keys.transpose(1, 2), values.transpose(1, 2), self.mask, scale=self.scale
-        ).flatten(1, 2)
+    def __call__(self, layer: int, q: Tensor, k: Tensor, v: Tensor) -> Tensor:
+        keys, values = self._append(layer, k, v)
+        q = q.unflatten(1, (k.shape[1], -1)) * self.scale  # heads that share a key head pose as its several queries
+        scores = matmul(q, keys.mT)
+        if self.answer_bias is not None:
+            scores += self.answer_bias
+        if not (prompts := self.prompts):
+            return matmul(scores.softmax(-1), values).flatten(1)
+        earlier = prompts.readers.times(q, prompts.keys[layer]) + self.prompt_mask[:, None, None]
+        on_prompt, on_answer = torch.cat([earlier, scores], -1).softmax(-1).split([earlier.shape[-1], self.used], -1)
+        return (prompts.readers.times(on_prompt, prompts.values[layer]) + matmul(on_answer, values)).flatten(1)
+
+    def _append(self, layer: int, *new: Tensor) -> list[Tensor]:
+        if layer == len(self.answers):
+            self.answers.append([x[:, :, None][:, :, :0] for x in new])
+        held = self.answers[layer]
+        for index, x in enumerate(new):
+            if held[index].shape[2] < self.used:
+                old, held[index] = held[index], x.new_empty(*x.shape[:2], room_for(self.used), x.shape[2])
+                held[index][:, :, : self.used - 1] = old
+            held[index][:, :, self.used - 1] = x
+        return [x[:, :, : self.used] for x in held]

@@ -22,6 +22,7 @@ from pipeline_lib.modeling.padding import PaddedBatch
 from pipeline_lib.modeling.projections import find_projections
 from pipeline_lib.modeling.support import NO_PREFIX
 
+_VECTORS_IN_A_PASS = 24
 _PROBES = [
     TokenRow(np.array([65, 66, 67, *text]), np.array([69, 70, 71]), text_start=3, text_end=3 + len(text))
     for text in (range(72, 88), [68], [90, 89])
@@ -57,7 +58,7 @@ class General(Backbone):
     def forward(self, rows: Sequence[TokenRow], adaptation: Adaptation, *, with_dropout: bool = False) -> DecodingState:
         if adaptation.prefix is not None:
             raise UserError(NO_PREFIX)
-        adapters = Adapters(adaptation, self.embedding, with_dropout=with_dropout)
+        adapters = self.adapters(adaptation, with_dropout, exact=not len(rows[0].target))
         if not len(rows[0].target) and self.can_cache:
             return _Cached(_Calls(self, adapters, with_dropout, cached=True), rows)
         return _Uncached(_Calls(self, adapters, with_dropout, cached=False), rows)
@@ -71,6 +72,12 @@ class General(Backbone):
             )
             states.append(output.last_hidden_state[source.mask.bool()])
         return torch.cat(states)
+
+    @property
+    def numbers_held_for_a_token(self) -> int:
+        """At most its keys and values in every layer, and its part in the one pass that reads all prompts."""
+        layers = max((len(projection.paths) for projection in self.projections.values()), default=1)
+        return (2 * layers + _VECTORS_IN_A_PASS) * self.width
 
     def prefix_shape(self, tokens: int) -> tuple[int, ...]:
         raise UserError(NO_PREFIX)
@@ -227,6 +234,7 @@ class _Cached(DecodingState):
     def advance(self, tokens: Tensor) -> None:
         backbone, adapters = self.calls.backbone, self.calls.adapters
         self.length += 1
+        adapters.steps += 1
         backbone.check_length(self.length)
         step = PaddedBatch(np.zeros((len(tokens), 1), int), adapters)  # type: ignore[arg-type]
         step.ids = tokens[:, None]  # they stay on the device

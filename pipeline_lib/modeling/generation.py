@@ -18,6 +18,8 @@ _TOKENS_BETWEEN_CHECKS = 4
 
 
 def greedy(rows: np.ndarray, written: Tensor, logits: Tensor) -> Tensor:
+    if logits.is_cpu and logits.dtype == torch.float32:
+        return torch.from_numpy(logits.numpy().argmax(-1))  # ten times as fast as PyTorch's
     return logits.argmax(-1)
 
 
@@ -74,6 +76,7 @@ def _write(
     device, active = logits.device, np.arange(len(logits))
     answers = np.full((len(logits), max_tokens + 1), ends[0])
     written = torch.empty((len(logits), 0), dtype=torch.long, device=device)
+    idle = 0
     for count in range(1, max_tokens + 1):
         tokens = choose(rows[active], written, _mean_logits(decodings))
         written = torch.cat([written, tokens[:, None]], dim=1)
@@ -83,8 +86,10 @@ def _write(
             going = np.flatnonzero(~np.isin(so_far, ends).any(axis=1))
             if count == max_tokens or not len(going):
                 break
-            if len(going) <= 0.75 * len(active):  # dropping rows copies the cache, so it waits until it pays
-                active, kept = active[going], upload(going, device)
+            # Dropping rows copies the cache at about the cost of a step, so it waits until they have wasted one.
+            idle += len(active) - len(going)
+            if idle >= len(going):
+                active, kept, idle = active[going], upload(going, device), 0
                 tokens, written = tokens[kept], written[kept]
                 for decoding in decodings:
                     decoding.keep(kept)

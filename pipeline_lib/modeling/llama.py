@@ -11,8 +11,11 @@ from pipeline_lib.data.tokenization import TokenRow
 from pipeline_lib.modeling.adaptation import Adaptation
 from pipeline_lib.modeling.adapters import Adapters
 from pipeline_lib.modeling.attention import Layout, offsets_within
-from pipeline_lib.modeling.backbone import Backbone, DecodingState, SelfAttention
-from pipeline_lib.modeling.kernels import apply, rms_norm, upload
+from pipeline_lib.modeling.backbone import Attention, Backbone, DecodingState, self_attention
+from pipeline_lib.modeling.batching import consecutive
+from pipeline_lib.modeling.cache import KeyValueCache, Prompts
+from pipeline_lib.modeling.groups import Groups
+from pipeline_lib.modeling.kernels import rms_norm, upload
 
 
 class Llama(Backbone):
@@ -26,9 +29,9 @@ class Llama(Backbone):
         return _DecodingState(self, rows, adaptation, with_dropout)
 
     def hidden_states(self, rows: Sequence[TokenRow]) -> Tensor:
-        adapters = Adapters(Adaptation(), self.embedding, with_dropout=False)
+        adapters = self.adapters(Adaptation())
         layout = Layout(np.array([len(row.source) for row in rows]))
-        attention = SelfAttention(layout, adapters, causal=True, scale=self.head_size**-0.5, rate=0.0)
+        attention = self_attention(layout, adapters, causal=True, scale=self.head_size**-0.5, rate=0.0)
         x = self.embedding[upload(np.concatenate([row.source for row in rows]), self.device)]
         return self.run(x, upload(offsets_within(layout.lengths), self.device), attention, adapters)
 
@@ -36,14 +39,14 @@ class Llama(Backbone):
         self,
         x: Tensor,
         positions: Tensor,
-        attention: SelfAttention,
+        attention: Attention,
         adapters: Adapters,
         gates: Tensor | None = None,
         wanted: Tensor | None = None,
     ) -> Tensor:
         """The last hidden state of the `wanted` tokens, or of all."""
         stack = self.model.model
-        cos, sin = (table[0, :, None] for table in stack.rotary_emb(x, positions[None]))
+        cos, sin = (table[0, :, None].to(adapters.dtype) for table in stack.rotary_emb(x, positions[None]))
         half = self.head_size // 2
         sin = torch.cat([-sin[..., :half], sin[..., half:]], dim=-1)
         # The last layer drops the other tokens after attention, unless an observer waits for them there.
@@ -55,7 +58,7 @@ class Llama(Backbone):
             def project(name: str, owner: Any, h: Tensor, plus: Tensor | None = None) -> Tensor:
                 return adapters.project(name, index, getattr(owner, f"{name}_proj"), h, own_gates, plus)
 
-            attending, mlp, h = block.self_attn, block.mlp, rms_norm(block.input_layernorm, x)
+            attending, mlp, h = block.self_attn, block.mlp, rms_norm(block.input_layernorm, x, adapters.dtype)
             q, v, k = (project(name, attending, h).unflatten(1, (-1, self.head_size)) for name in "qvk")
             if hasattr(attending, "q_norm"):  # Qwen3
                 q, k = rms_norm(attending.q_norm, q), rms_norm(attending.k_norm, k)
@@ -65,7 +68,7 @@ class Llama(Backbone):
                 x, context = x.index_select(0, wanted), context.index_select(0, wanted)
                 own_gates = None if gates is None else gates.index_select(0, wanted)
             x = project("o", attending, context, plus=x)
-            h = rms_norm(block.post_attention_layernorm, x)
+            h = rms_norm(block.post_attention_layernorm, x, adapters.dtype)
             return project("down", mlp, mlp.act_fn(project("gate", mlp, h)) * project("up", mlp, h), plus=x)
 
         for index in range(len(stack.layers)):
@@ -75,53 +78,82 @@ class Llama(Backbone):
 
 class _DecodingState(DecodingState):
     def __init__(self, backbone: Llama, rows: Sequence[TokenRow], adaptation: Adaptation, with_dropout: bool) -> None:
-        self.backbone, config, device = backbone, backbone.model.config, backbone.device
-        self.adapters = adapters = Adapters(adaptation, backbone.embedding, with_dropout=with_dropout)
-        tokens, layout = self._pack(rows, adaptation)
-        own = np.arange(len(layout.lengths))[-len(rows) :]
-        self.length = int(layout.key_counts.max())
-        backbone.check_length(self.length)
-        self.attention = SelfAttention(
-            layout,
-            adapters,
-            causal=True,
-            scale=backbone.head_size**-0.5,
-            rate=config.attention_dropout if with_dropout else 0.0,
-            cached_rows=None if len(rows[0].target) else own,
-        )
-        positions = offsets_within(layout.lengths) + np.repeat(layout.key_counts - layout.lengths, layout.lengths)
-        self.next_positions = upload(layout.key_counts[own], device)
-        answers = np.array([max(len(row.target), 1) for row in rows])
-        wanted = np.repeat(layout.lengths.cumsum()[own] - answers, answers) + offsets_within(answers)
-        x, gates = adapters.embed(upload(tokens, device)), adapters.token_gates(layout.lengths)
-        x = backbone.run(x, upload(positions, device), self.attention, adapters, gates, upload(wanted, device))
-        self.logits = apply(backbone.model.lm_head, x)
+        self.backbone, device = backbone, backbone.device
+        self.rate = backbone.model.config.attention_dropout if with_dropout else 0.0
+        self.adapters = reading = backbone.adapters(adaptation, with_dropout)
+        sources = [reading.with_prompts(row, backbone.model.config.bos_token_id) for row in rows]
+        headers = [reading.header_length(row, source) for row, source in zip(rows, sources, strict=True)]
+        sequences = [np.append(source, row.target[:-1]) for row, source in zip(rows, sources, strict=True)]
+        lengths = np.array([len(tokens) for tokens in sequences])
+        backbone.check_length(adaptation.prefix_tokens + lengths.max())
+        if len(rows[0].target):
+            states = self._read(reading, sequences, headers, np.array([len(row.target) for row in rows]))
+            self.logits = reading.bare(backbone.model.lm_head, states)
+            return
+
+        self.adapters = backbone.adapters(adaptation, with_dropout, exact=True)
+        # Most of what rounding does to an answer happens in the token that predicts it, so that one is read exactly.
+        held_back = int(reading.dtype != self.adapters.dtype and lengths.min() > 1)
+        lengths -= held_back
+        readers = Groups(np.arange(len(rows)), device)
+        self.prompts = Prompts(adaptation.prefix_tokens + lengths, readers, backbone.embedding)
+        self.cache = KeyValueCache(self.prompts, backbone.head_size**-0.5)
+        read = [tokens[:length] for tokens, length in zip(sequences, lengths, strict=True)]
+        headers = np.minimum(headers, lengths - 1).tolist()
+        passes = [
+            self._read(reading, read[part], headers[part], np.ones_like(lengths[part]), part.start)
+            for part in consecutive(lengths.tolist(), backbone.token_budget())
+        ]
+        if held_back:
+            self._step(self.adapters.embed(upload(np.array([tokens[-1] for tokens in sequences]), device)))
+        else:
+            self.logits = self.adapters.bare(backbone.model.lm_head, torch.cat(passes))
 
     def advance(self, tokens: Tensor) -> None:
-        backbone = self.backbone
-        self.length += 1
-        backbone.check_length(self.length)
-        self.attention.next_token()
-        gates = self.adapters.token_gates(np.ones(len(tokens), int))
-        x = backbone.run(backbone.embedding[tokens], self.next_positions, self.attention, self.adapters, gates)
-        self.logits = apply(backbone.model.lm_head, x)
-        self.next_positions = self.next_positions + 1
+        self._step(self.backbone.embedding[tokens])
 
     def keep(self, rows: Tensor) -> None:
-        self.attention.keep(rows)
+        self.cache.keep(rows)
         self.adapters.keep(rows)
-        self.next_positions = self.next_positions[rows]
 
-    def _pack(self, rows: Sequence[TokenRow], adaptation: Adaptation) -> tuple[np.ndarray, Layout]:
-        """Each distinct header once, then the rest of every row."""
-        headers: dict[tuple[int, ...], int] = {}
-        header_of, bodies = [], []
-        for row in rows:
-            source = self.adapters.with_prompts(row, self.backbone.model.config.bos_token_id)
-            shared = self.adapters.header_length(row, source)
-            header_of.append(headers.setdefault(tuple(source[:shared].tolist()), len(headers)) if shared else -1)
-            bodies.append(np.concatenate([source[shared:], row.target[:-1]]))
-        segments = [*map(np.array, headers), *bodies]
-        lengths = np.array([len(segment) for segment in segments])
-        layout = Layout(lengths, np.array([-1] * len(headers) + header_of), adaptation.prefix_tokens)
-        return np.concatenate(segments), layout
+    def _read(
+        self,
+        adapters: Adapters,
+        sequences: list[np.ndarray],
+        headers: list[int],
+        answers: np.ndarray,
+        first_prompt: int | None = None,
+    ) -> Tensor:
+        """One pass, for the states of each row's last `answers` tokens. The cache gets it from `first_prompt` on."""
+        backbone, device = self.backbone, self.backbone.device
+        tokens, layout = _pack(sequences, headers, adapters.adaptation.prefix_tokens)
+        own = np.arange(len(layout.lengths))[-len(sequences) :]
+        store = None if first_prompt is None else self.prompts.store_for(layout, own, first_prompt)
+        scale = backbone.head_size**-0.5
+        attention = self_attention(layout, adapters, causal=True, scale=scale, rate=self.rate, store=store)
+        positions = offsets_within(layout.lengths) + np.repeat(layout.key_counts - layout.lengths, layout.lengths)
+        wanted = np.repeat(layout.lengths.cumsum()[own] - answers, answers) + offsets_within(answers)
+        x, gates = adapters.embed(upload(tokens, device)), adapters.token_gates(layout.lengths, first_prompt or 0)
+        return backbone.run(x, upload(positions, device), attention, adapters, gates, upload(wanted, device))
+
+    def _step(self, x: Tensor) -> None:
+        backbone, adapters = self.backbone, self.adapters
+        positions = self.prompts.lengths[self.prompts.readers.sources] + self.cache.used
+        backbone.check_length(positions.max() + 1)
+        self.cache.next_token()
+        adapters.steps += 1
+        gates = adapters.token_gates(np.ones(len(x), int))
+        x = backbone.run(x, upload(positions, backbone.device), self.cache, adapters, gates)
+        self.logits = adapters.bare(backbone.model.lm_head, x)
+
+
+def _pack(sequences: list[np.ndarray], shared: list[int], prefix_tokens: int) -> tuple[np.ndarray, Layout]:
+    """Each distinct header of `shared` tokens once, then the rest of every row."""
+    headers: dict[tuple[int, ...], int] = {}
+    header_of, bodies = [], []
+    for tokens, length in zip(sequences, shared, strict=True):
+        header_of.append(headers.setdefault(tuple(tokens[:length].tolist()), len(headers)) if length else -1)
+        bodies.append(tokens[length:])
+    segments = [*map(np.array, headers), *bodies]
+    lengths = np.array([len(segment) for segment in segments])
+    return np.concatenate(segments), Layout(lengths, np.array([-1] * len(headers) + header_of), prefix_tokens)

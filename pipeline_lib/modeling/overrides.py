@@ -13,8 +13,9 @@ from transformers.activations import NewGELUActivation
 from transformers.modeling_layers import GradientCheckpointingLayer
 
 from pipeline_lib.modeling.adapters import Adapters
-from pipeline_lib.modeling.kernels import apply, dropout, own_forward
+from pipeline_lib.modeling.kernels import dropout
 from pipeline_lib.modeling.padding import PaddedBatch
+from pipeline_lib.modeling.products import own_forward
 
 
 @dataclass(frozen=True)
@@ -95,12 +96,13 @@ class Pass:
         site = self.parts.sites[layer]
         batch = self.answer if self.answer and site.reads_answer else self.source
         projected = self.adapters.project(site.projection, site.index, layer, batch.gather(x), batch.gates)
-        return batch.spread(projected, x.shape[:-1])
+        return batch.spread(projected.to(x.dtype), x.shape[:-1])
 
     def _logits(self, head: nn.Module, x: Tensor) -> Tensor:
         """Whatever the model then does to its logits, such as capping them, it does to these."""
         x = x.flatten(0, 1)
-        return apply(head, x.contiguous() if self.wanted is None else x.index_select(0, self.wanted))[None]
+        wanted = x.contiguous() if self.wanted is None else x.index_select(0, self.wanted)
+        return self.adapters.bare(head, wanted).to(x.dtype)[None]
 
     def _embed(self, layer: nn.Module, ids: Tensor) -> Tensor:
         soft = self.adapters.embed(self.source.ids.flatten()).view(*ids.shape, -1) * self.parts.embedding_scale

@@ -11,12 +11,15 @@ from pipeline_lib.data.tokenization import TokenRow
 from pipeline_lib.modeling.adaptation import Adaptation
 from pipeline_lib.modeling.adapters import Adapters
 from pipeline_lib.modeling.attention import Layout, blocked
-from pipeline_lib.modeling.backbone import Backbone, DecodingState, SelfAttention
+from pipeline_lib.modeling.backbone import Attention, Backbone, DecodingState, self_attention
 from pipeline_lib.modeling.batching import consecutive, longest_first
-from pipeline_lib.modeling.cache import room_for
-from pipeline_lib.modeling.kernels import apply, dropout, rms_norm, upload
+from pipeline_lib.modeling.cache import KeyValueCache, Prompts, room_for
+from pipeline_lib.modeling.groups import Groups
+from pipeline_lib.modeling.kernels import dropout, rms_norm, upload
+from pipeline_lib.modeling.products import matmul
 
 _VECTORS_FOR_A_TOKEN = 10  # about what a token in an encoder pass occupies, in vectors of the model's width
+_FOLDED_TOKENS = 64  # from about a head's size on, an answer has cost as much as projecting its source would
 
 
 class T5(Backbone):
@@ -30,10 +33,10 @@ class T5(Backbone):
         self.encoder_bias, self.decoder_bias = _PositionBias(model.encoder), _PositionBias(model.decoder)
 
     def forward(self, rows: Sequence[TokenRow], adaptation: Adaptation, *, with_dropout: bool = False) -> DecodingState:
-        return _DecodingState(_Layers(self, adaptation, with_dropout), rows)
+        return _DecodingState(self, rows, adaptation, with_dropout)
 
     def hidden_states(self, rows: Sequence[TokenRow]) -> Tensor:
-        return _Layers(self, Adaptation(), with_dropout=False).encode(rows)[0]
+        return _Layers(self, self.adapters(Adaptation()), with_dropout=False).encode(rows)[0]
 
     def default_token_budget(self, *, training: bool) -> int:
         if self.device.type == "cpu":
@@ -47,11 +50,18 @@ class T5(Backbone):
 
         Each step launches the same many small kernels however few its rows, so a GPU wants few and wide steps.
         """
-        config = self.model.config
-        cached = 2 * config.num_decoder_layers * room_for(draws[0].prefix_tokens, answer_tokens)
-        held = (cached * self.key_heads * self.head_size + config.vocab_size) // self.width
-        budget = _VECTORS_FOR_A_TOKEN * self.token_budget() // len(draws)
+        cached = self.vectors_in_all_layers * (draws[0].prefix_tokens + room_for(answer_tokens))
+        held = int(cached) + self.model.config.vocab_size // self.width
+        budget = self.vector_budget(answer_tokens) // len(draws)
         return longest_first(rows, draws[0].prompt_tokens + held, budget, padded=True)
+
+    @property
+    def vectors_in_all_layers(self) -> float:
+        """What the decoder's keys and values for one token occupy, in vectors of the model's width."""
+        return 2 * len(self.cross_sites) * self.key_heads * self.head_size / self.width
+
+    def vector_budget(self, answer_tokens: int) -> int:
+        return _VECTORS_FOR_A_TOKEN * self.decoding_budget(answer_tokens, _VECTORS_FOR_A_TOKEN * self.width)
 
 
 class _PositionBias:
@@ -71,9 +81,8 @@ class _PositionBias:
 class _Layers:
     """T5's sublayers under one adaptation."""
 
-    def __init__(self, backbone: T5, adaptation: Adaptation, with_dropout: bool) -> None:
-        self.backbone, self.model = backbone, backbone.model
-        self.adapters = Adapters(adaptation, backbone.embedding, with_dropout=with_dropout)
+    def __init__(self, backbone: T5, adapters: Adapters, with_dropout: bool) -> None:
+        self.backbone, self.model, self.adapters = backbone, backbone.model, adapters
         self.rate = self.model.config.dropout_rate if with_dropout else 0.0
         self.heads = (backbone.key_heads, backbone.head_size)
 
@@ -89,7 +98,7 @@ class _Layers:
         lengths = np.array([len(source) for source in sources])
         layout = Layout(lengths, prefix=adapters.adaptation.prefix_tokens)
         bias = self.backbone.encoder_bias
-        attention = SelfAttention(layout, adapters, causal=False, scale=1.0, rate=self.rate, bias=bias)
+        attention = self_attention(layout, adapters, causal=False, scale=1.0, rate=self.rate, bias=bias)
         gates = adapters.token_gates(lengths, first_row)
 
         def layer(x: Tensor, index: int) -> Tensor:
@@ -103,20 +112,23 @@ class _Layers:
         return dropout(rms_norm(encoder.final_layer_norm, x), self.rate)
 
     def self_attend(
-        self, sublayer: Any, x: Tensor, attention: SelfAttention, layer: int, site: int, gates: Tensor | None
+        self, sublayer: Any, x: Tensor, attention: Attention, layer: int, site: int, gates: Tensor | None
     ) -> Tensor:
-        block, h = sublayer.SelfAttention, rms_norm(sublayer.layer_norm, x)
+        block, h = sublayer.SelfAttention, self.norm(sublayer, x)
         q, v, k = (self.project(name, site, block, h, gates).unflatten(1, self.heads) for name in "qvk")
         return self.add(x, "o", site, block, attention(layer, q, k, v), gates)
 
     def feed_forward(self, sublayer: Any, x: Tensor, site: int, gates: Tensor | None) -> Tensor:
-        dense, h = sublayer.DenseReluDense, rms_norm(sublayer.layer_norm, x)
+        dense, h = sublayer.DenseReluDense, self.norm(sublayer, x)
         if self.model.config.is_gated_act:
             opening = self._activate(dense, self.project("wi_0", site, dense, h, gates))
             h = opening * self.project("wi_1", site, dense, h, gates)
         else:
             h = self._activate(dense, self.project("wi", site, dense, h, gates))
         return self.add(x, "wo", site, dense, dropout(h, self.rate), gates)
+
+    def norm(self, sublayer: Any, x: Tensor) -> Tensor:
+        return rms_norm(sublayer.layer_norm, x, self.adapters.dtype)
 
     def project(
         self, name: str, site: int, block: Any, h: Tensor, gates: Tensor | None, plus: Tensor | None = None
@@ -137,121 +149,171 @@ class _Layers:
         return dense.act(h)
 
 
-class _Padding:
-    """Moves packed tokens to (rows, longest, ...) and back."""
+class _Memory:
+    """The encoder's output as cross-attention reads it. All branches of a row share one copy."""
 
-    def __init__(self, lengths: np.ndarray, device: torch.device) -> None:
-        columns = np.arange(lengths.max())
-        self.is_real = columns < lengths[:, None]
-        self.is_full = bool(self.is_real.all())
-        if not self.is_full:
-            slots = Layout(lengths).key_slots(np.arange(len(lengths))[:, None], columns)
-            self.slots, self.real = upload(slots.ravel(), device), upload(np.flatnonzero(self.is_real), device)
+    def __init__(self, encoder: _Layers, rows: Sequence[TokenRow], dtype: torch.dtype, *, folded: bool) -> None:
+        self.backbone, self.adapters = encoder.backbone, encoder.adapters
+        encoded, lengths = encoder.encode(rows)
+        self.tokens = Groups.of_sizes(lengths, encoded.device)
+        self.states = self.tokens.pad(encoded.to(dtype))
+        """(sources, longest, width)"""
+        self.mask = blocked(upload(~self.tokens.is_real[:, None], encoded.device), dtype)
+        self.low_rank = self._low_rank_of(encoded.to(self.adapters.dtype)) if folded else {}
+        self.projected: dict[int, tuple[Tensor, Tensor]] = {}
 
-    def pad(self, x: Tensor) -> Tensor:
-        return (x if self.is_full else x.index_select(0, self.slots)).unflatten(0, self.is_real.shape)
+    def keep(self, sources: np.ndarray) -> None:
+        self.tokens = Groups.of_sizes(self.tokens.sizes[sources], self.states.device)
+        kept, width = upload(sources, self.states.device), self.tokens.sizes.max()
+        self.adapters.keep(kept)
+        self.states, self.mask = self.states[:, :width].index_select(0, kept), self.mask[kept, :, :width]
+        self.low_rank = {key: features[kept, :width] for key, features in self.low_rank.items()}
+        for site, (k, v) in self.projected.items():
+            self.projected[site] = k[..., :width].index_select(0, kept), v[:, :, :width].index_select(0, kept)
 
-    def unpad(self, x: Tensor) -> Tensor:
-        return x.flatten(0, 1) if self.is_full else x.flatten(0, 1).index_select(0, self.real)
-
-
-class _DecodingState(DecodingState):
-    memory: Tensor
-    memory_mask: Tensor
-    memory_low_rank: dict[tuple[str, int], Tensor]
-
-    def __init__(self, layers: _Layers, rows: Sequence[TokenRow]) -> None:
-        self.layers, self.adapters, self.backbone = layers, layers.adapters, layers.backbone
-        config, device = layers.model.config, self.backbone.device
-        self._remember(*layers.encode(rows))
-        inputs = [np.append(config.decoder_start_token_id, row.target[:-1]) for row in rows]
-        lengths = np.array([len(tokens) for tokens in inputs])
-        self.attention = SelfAttention(
-            Layout(lengths, prefix=self.adapters.adaptation.prefix_tokens),
-            self.adapters,
-            causal=True,
-            scale=1.0,
-            rate=layers.rate,
-            bias=self.backbone.decoder_bias,
-            first_layer=config.num_layers,
-            cached_rows=None if len(rows[0].target) else np.arange(len(rows)),
+    def project(self, site: int, block: Any) -> tuple[Tensor, Tensor]:
+        """Keys (sources, heads, size, longest) and values (sources, heads, longest, size)."""
+        encoded, gates = self.tokens.unpad(self.states), self.adapters.token_gates(self.tokens.sizes)
+        k, v = (
+            self.tokens.pad(self.adapters.project(name, site, getattr(block, name), encoded, gates))
+            .to(encoded.dtype)
+            .unflatten(-1, (self.backbone.key_heads, -1))
+            .transpose(1, 2)
+            for name in "kv"
         )
-        self._decode(upload(np.concatenate(inputs), device), lengths)
+        return k.mT.contiguous(), v.contiguous()
 
-    def advance(self, tokens: Tensor) -> None:
-        self.attention.next_token()
-        self._decode(tokens, np.ones(len(tokens), int))
-
-    def keep(self, rows: Tensor) -> None:
-        self.attention.keep(rows)
-        self.adapters.keep(rows)
-        self.memory, self.memory_mask = self.memory.index_select(0, rows), self.memory_mask[rows]
-        self.memory_low_rank = {key: features[rows] for key, features in self.memory_low_rank.items()}
-
-    def _remember(self, encoded: Tensor, lengths: np.ndarray) -> None:
-        padding = _Padding(lengths, encoded.device)
-        self.memory = padding.pad(encoded)
-        self.memory_mask = blocked(upload(~padding.is_real[:, None], encoded.device), encoded.dtype)
-        self.memory_low_rank = self._low_rank_of(encoded, lengths, padding)
-
-    def _low_rank_of(self, encoded: Tensor, lengths: np.ndarray, padding: _Padding) -> dict[tuple[str, int], Tensor]:
+    def _low_rank_of(self, encoded: Tensor) -> dict[tuple[str, int], Tensor]:
         """The first half of the branches that read the encoder. That of the values can wait for their mixtures."""
-        gates = self.adapters.token_gates(lengths)
+        gates = self.adapters.token_gates(self.tokens.sizes)
         return {
-            (name, site): padding.pad(features)
+            (name, site): self.tokens.pad(features).to(self.states.dtype)
             for name in ("kv" if self.adapters.needs_each_token else "k")
             for site in self.backbone.cross_sites
             if (features := self.adapters.low_rank(name, site, encoded, gates)) is not None
         }
 
-    def _decode(self, tokens: Tensor, lengths: np.ndarray) -> None:
-        layers, model = self.layers, self.layers.model
-        gates, padding = self.adapters.token_gates(lengths), _Padding(lengths, tokens.device)
+
+class _DecodingState(DecodingState):
+    readers: Groups
+    """The source of each token that the decoder reads."""
+
+    def __init__(self, backbone: T5, rows: Sequence[TokenRow], adaptation: Adaptation, with_dropout: bool) -> None:
+        config, device, has_targets = backbone.model.config, backbone.device, bool(len(rows[0].target))
+        self.backbone, self.adapters = backbone, backbone.adapters(adaptation, with_dropout, exact=not has_targets)
+        self.layers = _Layers(backbone, self.adapters, with_dropout)
+        encoder = (
+            self.layers if has_targets else _Layers(backbone, backbone.adapters(adaptation, with_dropout), with_dropout)
+        )
+        inputs = [np.append(config.decoder_start_token_id, row.target[:-1]) for row in rows]
+        lengths, tokens = np.array([len(tokens) for tokens in inputs]), upload(np.concatenate(inputs), device)
+        self.is_folded = bool(lengths.max() <= _FOLDED_TOKENS)
+        self.memory = _Memory(encoder, rows, self.adapters.dtype, folded=self.is_folded)
+        self.readers = Groups.of_sizes(lengths, device)
+        if not has_targets:
+            self.cache = KeyValueCache(self._prefix(len(rows)), 1.0, backbone.decoder_bias)
+            self.advance(tokens)
+            return
+        attention = self_attention(
+            Layout(lengths, prefix=adaptation.prefix_tokens),
+            self.adapters,
+            causal=True,
+            scale=1.0,
+            rate=self.layers.rate,
+            bias=backbone.decoder_bias,
+            first_layer=config.num_layers,
+        )
+        self._decode(tokens, lengths, attention)
+
+    def advance(self, tokens: Tensor) -> None:
+        self.cache.next_token()
+        self.adapters.steps += 1
+        if self.is_folded and self.cache.used > _FOLDED_TOKENS:
+            self._unfold_if_it_fits()
+        self._decode(tokens, np.ones(len(tokens), int), self.cache)
+
+    def keep(self, rows: Tensor) -> None:
+        self.cache.keep(rows)
+        self.adapters.keep(rows)
+        self.readers, needed = self.readers.select(rows)
+        if needed is not None:
+            self.memory.keep(needed)
+
+    def _prefix(self, rows: int) -> Prompts | None:
+        """The decoder's part of a key/value prefix, as one prompt that all rows read."""
+        if (prefix := self.adapters.prefix) is None:
+            return None
+        layout = Layout(np.array([prefix.shape[2]]))
+        prompts = Prompts(layout.lengths, Groups(np.zeros(rows, int), prefix.device), prefix)
+        store = prompts.store_for(layout, np.array([0]))
+        for layer, (k, v) in enumerate(prefix[self.backbone.model.config.num_layers :]):
+            store(layer, k, v)
+        return prompts
+
+    def _unfold_if_it_fits(self) -> None:
+        backbone, memory = self.backbone, self.memory
+        if memory.tokens.is_real.size * backbone.vectors_in_all_layers <= backbone.vector_budget(self.cache.used):
+            for site, block in zip(backbone.cross_sites, backbone.model.decoder.block, strict=True):
+                memory.projected[site] = memory.project(site, block.layer[1].EncDecAttention)
+            self.is_folded = False
+
+    def _decode(self, tokens: Tensor, lengths: np.ndarray, attention: Attention) -> None:
+        layers, model, gates = self.layers, self.layers.model, self.adapters.token_gates(lengths)
 
         def layer(x: Tensor, index: int) -> Tensor:
             attending, crossing, feeding = model.decoder.block[index].layer
             site = model.config.num_layers + 2 * index
-            x = layers.self_attend(attending, x, self.attention, index, site, gates)
-            x = self._cross_attend(crossing, x, site + 1, gates, padding)
+            x = layers.self_attend(attending, x, attention, index, site, gates)
+            x = self._cross_attend(crossing, x, site + 1, gates)
             return layers.feed_forward(feeding, x, model.config.num_layers + index, gates)
 
         x = dropout(self.backbone.embedding[tokens], layers.rate)
         for index in range(len(model.decoder.block)):
             x = self.backbone.run_layer(layer, x, index)
         x = dropout(rms_norm(model.decoder.final_layer_norm, x), layers.rate)
-        self.logits = apply(model.lm_head, x * self.backbone.width**-0.5 if model.config.scale_decoder_outputs else x)
+        scale = self.backbone.width**-0.5 if model.config.scale_decoder_outputs else 1.0
+        self.logits = self.adapters.bare(model.lm_head, x * scale)
 
-    def _cross_attend(self, sublayer: Any, x: Tensor, site: int, gates: Tensor | None, padding: _Padding) -> Tensor:
+    def _cross_attend(self, sublayer: Any, x: Tensor, site: int, gates: Tensor | None) -> Tensor:
+        layers, block = self.layers, sublayer.EncDecAttention
+        q = layers.project("q", site, block, layers.norm(sublayer, x), gates).unflatten(1, layers.heads)
+        context = self._folded(q, site, block, gates) if self.is_folded else self._unfolded(q, site, block)
+        return layers.add(x, "o", site, block, context.flatten(1), gates)
+
+    def _unfolded(self, q: Tensor, site: int, block: Any) -> Tensor:
+        k, v = self.memory.projected.get(site) or self.memory.project(site, block)
+        scores = matmul(self.readers.pad(q).transpose(1, 2), k) + self.memory.mask[:, None]
+        return self.readers.unpad(matmul(dropout(scores.softmax(-1), self.layers.rate), v).transpose(1, 2))
+
+    def _folded(self, q: Tensor, site: int, block: Any, gates: Tensor | None) -> Tensor:
         """Attend to the encoder's output itself, with the key and value weights moved to the queries' side.
 
-        Answers are short, so this is far cheaper than projecting every source token in every layer.
+        For a short answer, this is far cheaper than projecting every source token in every layer.
         """
-        block, heads = sublayer.EncDecAttention, self.layers.heads
-        q = self.adapters.project("q", site, block.q, rms_norm(sublayer.layer_norm, x), gates).unflatten(1, heads)
+        adapters, memory, readers, heads = self.adapters, self.memory, self.readers, self.layers.heads
 
-        def add_scores(scores: Tensor, weight: Tensor, source: Tensor) -> Tensor:
-            queries = padding.pad(_by_head(q, weight.unflatten(0, heads))).flatten(1, 2)
-            return torch.baddbmm(scores, queries, source.mT)
+        def scores_on(source: Tensor, weight: Tensor) -> Tensor:
+            return matmul(readers.pad(_by_head(q, weight.unflatten(0, heads))).flatten(1, 2), source.mT)
 
-        scores = add_scores(self.memory_mask, block.k.weight, self.memory)
-        if "k" in self.adapters.up:
-            scores = add_scores(scores, self.adapters.up["k"][site], self.memory_low_rank["k", site])
+        scores = scores_on(memory.states, block.k.weight) + memory.mask
+        if "k" in adapters.up:
+            scores = scores + scores_on(memory.low_rank["k", site], adapters.up["k"][site])
         weights = dropout(scores.softmax(-1), self.layers.rate)
 
         def mix(source: Tensor) -> Tensor:
-            return padding.unpad(torch.bmm(weights, source).unflatten(1, (-1, heads[0])))
+            return readers.unpad(matmul(weights, source).unflatten(1, (-1, heads[0])))
 
-        mixed = mix(self.memory)
+        mixed = mix(memory.states)
         context = _by_head(mixed, block.v.weight.unflatten(0, heads).mT)
-        if "v" in self.adapters.up:
-            if self.adapters.needs_each_token:
-                features = mix(self.memory_low_rank["v", site])
+        if "v" in adapters.up:
+            if adapters.needs_each_token:
+                features = mix(memory.low_rank["v", site])
             else:
-                features = self.adapters.low_rank_of_mixtures("v", site, mixed, gates)
-            context = context + _by_head(features, self.adapters.up["v"][site].unflatten(0, heads).mT)
-        return self.layers.add(x, "o", site, block, context.flatten(1), gates)
+                features = adapters.low_rank_of_mixtures("v", site, mixed, gates)
+            context = context + _by_head(features, adapters.up["v"][site].unflatten(0, heads).mT)
+        return context
 
 
 def _by_head(x: Tensor, weight: Tensor) -> Tensor:
     """(tokens, heads, n) times (heads, n, m)."""
-    return torch.bmm(x.transpose(0, 1), weight).transpose(0, 1)
+    return matmul(x.transpose(0, 1), weight.to(x.dtype)).transpose(0, 1)

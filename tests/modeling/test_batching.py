@@ -45,7 +45,6 @@ def test_batches_shrink_with_all_that_a_row_holds_while_it_is_answered(tiny_mode
 
     bare = size(Adaptation())
     assert size(Adaptation(), Adaptation()) == bare // 2
-    assert size(Adaptation(), answer_tokens=50) < bare
     assert size(Adaptation(prompt_before=torch.zeros(50, backbone.width))) < bare
     assert size(Adaptation(prefix=torch.zeros(backbone.prefix_shape(50)))) < bare
 

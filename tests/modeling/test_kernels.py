@@ -1,7 +1,8 @@
 import pytest
 import torch
 
-from pipeline_lib.modeling.kernels import dropout, linear
+from pipeline_lib.modeling.kernels import dropout
+from pipeline_lib.modeling.products import linear
 
 
 def test_dropout_drops_its_share_keeps_the_mean_and_follows_the_seed():

@@ -17,6 +17,8 @@ from tests.lessons import load, toy_rows
 from tests.modeling.conftest import ARCHITECTURES, PACKED
 
 RANK, SCALE = 4, 2.0
+KEPT_AT = {0: [8, 1, 1, 4, 0, 8, 2, 3, 5, 6, 7, 1], 3: [3, 0, 1, 11, 3], 6: [2, 3], 9: [1]}
+"""Rows branch, change places and leave."""
 
 
 def random_lora(backbone, rank=RANK, size=0.1, targets=None):
@@ -163,8 +165,8 @@ def test_a_row_reads_the_same_alone_in_a_batch_and_token_by_token(saved, name, d
     decoding = backbone.forward([replace(row, target=row.target[:0]) for row in rows], adaptation)
     for position, token in enumerate(rows[0].target):
         torch.testing.assert_close(decoding.logits, together[:, position], atol=2e-4, rtol=1e-4)
-        if position == 3:
-            kept = torch.tensor([1, 4, 8], device=devices.device)
+        if position in KEPT_AT:
+            kept = torch.tensor(KEPT_AT[position], device=devices.device)
             decoding.keep(kept)
             together = together[kept]
         decoding.advance(torch.full((len(together),), token, device=devices.device))
