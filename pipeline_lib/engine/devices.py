@@ -6,17 +6,25 @@ import os
 import platform
 import resource
 import sys
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import timedelta
 from importlib.metadata import version
-from typing import Literal, TypeVar
+from typing import TYPE_CHECKING, Final, Literal, Self, TypeVar
 
 import torch
 from torch import distributed
 
 from pipeline_lib.errors import UserError
+from pipeline_lib.modeling.processor import has_fast_bf16
 from pipeline_lib.spec.records import Machine
 from pipeline_lib.spec.settings import Device, Precision
+
+if TYPE_CHECKING:
+    from pipeline_lib.modeling.backbone import Backbone
+
+MIXED: Final = "bf16-mixed"
+"""What `auto` becomes on a CPU with fast bf16: an fp32 model, whose products are rounded in training."""
+RunPrecision = Literal["fp32", "bf16", "bf16-mixed"]
 
 _Value = TypeVar("_Value")
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
@@ -27,9 +35,11 @@ _CACHED_KERNELS = "32"
 @dataclass(frozen=True)
 class Devices:
     device: torch.device
-    precision: Literal["fp32", "bf16"]
+    precision: RunPrecision
     rank: int = 0
     ranks: int = 1
+    may_mix: bool = False
+    """Whether `auto` still waits to see the model."""
 
     @property
     def dtype(self) -> torch.dtype:
@@ -38,6 +48,12 @@ class Devices:
     @property
     def is_main(self) -> bool:
         return self.rank == 0
+
+    def fitted_to(self, backbone: "Backbone") -> Self:
+        """Settle the precision now that the model is known, and tell the model how it may answer."""
+        is_mixed = self.precision == MIXED or (self.may_mix and backbone.gains_from_bf16)
+        backbone.drafts_in_bf16 = is_mixed and backbone.is_packed and has_fast_bf16()
+        return replace(self, precision=MIXED if is_mixed else self.precision, may_mix=False)
 
     def gather(self, value: _Value) -> list[_Value]:
         """Every rank's value, on every rank."""
@@ -79,7 +95,7 @@ class Devices:
         )
 
 
-def open_devices(wanted: Device, precision: Precision, *, alone: bool = False) -> Devices:
+def open_devices(wanted: Device, precision: Precision | RunPrecision, *, alone: bool = False) -> Devices:
     """Take this process's device and, unless `alone`, join the other ranks if torchrun started some."""
     rank, ranks, local = (0 if alone else int(os.environ.get(name, 0)) for name in ("RANK", "WORLD_SIZE", "LOCAL_RANK"))
     on_gpu = wanted == "cuda" or (wanted == "auto" and torch.cuda.is_available())
@@ -104,9 +120,13 @@ def open_devices(wanted: Device, precision: Precision, *, alone: bool = False) -
     if ranks > 1 and not distributed.is_initialized():
         # Ranks may wait long while another job computes something that they share.
         distributed.init_process_group("nccl" if on_gpu else "gloo", timeout=timedelta(hours=2))
+    may_mix = precision == "auto" and not on_gpu and has_fast_bf16()
     if precision == "auto":
         precision = "bf16" if on_gpu and has_bf16() else "fp32"
-    return Devices(torch.device("cuda", local) if on_gpu else torch.device("cpu"), precision, rank, max(ranks, 1))
+    elif precision == MIXED and on_gpu:  # a run that began on a CPU keeps its fp32 model
+        precision = "fp32"
+    device = torch.device("cuda", local) if on_gpu else torch.device("cpu")
+    return Devices(device, precision, rank, max(ranks, 1), may_mix)
 
 
 def has_bf16() -> bool:

@@ -11,7 +11,7 @@ from torch import Tensor, nn
 
 from pipeline_lib.data.tokenization import TokenRow
 from pipeline_lib.engine.batches import batches
-from pipeline_lib.engine.devices import Devices
+from pipeline_lib.engine.devices import MIXED, Devices
 from pipeline_lib.engine.progress import DIVERGED
 from pipeline_lib.engine.schedule import rate_factor
 from pipeline_lib.engine.snapshots import Snapshots
@@ -98,6 +98,8 @@ def _accumulate(
     """
     leaves = {name: tensor.detach().requires_grad_() for name, tensor in state.items() if tensor.requires_grad}
     seen, task, model = {**state, **leaves}, len(method.tasks) - 1, method.model
+    if devices.precision == MIXED:
+        model = model.with_bf16_products()
     listed = list(terms.values())
     divisors = [max(sum(len(row.target) for row in term.rows), 1) if term.is_mean else 1 for term in listed]
     work = [(row, which, index) for which, term in enumerate(listed) for index, row in enumerate(term.rows)]
