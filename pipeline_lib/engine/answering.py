@@ -1,10 +1,12 @@
 """Has a method answer texts."""
 
+import math
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from functools import partial
 from itertools import chain
+from typing import TypeVar
 
 import torch
 
@@ -14,9 +16,11 @@ from pipeline_lib.errors import UserError
 from pipeline_lib.methods.base import Method, State
 from pipeline_lib.modeling.adaptation import Adaptation
 from pipeline_lib.modeling.generation import generate
+from pipeline_lib.modeling.ranking import LabelTrie, rank_labels
 from pipeline_lib.spec.task import Task
 
 _ROWS_AT_ONCE = 2048  # enough to fill a GPU, and few enough that memory does not grow with the test set
+_Result = TypeVar("_Result")
 
 
 @dataclass(frozen=True)
@@ -67,9 +71,14 @@ def _answer_parts(
         return
     names = [learnt.name for learnt in method.tasks]
     task_id = names.index(task.name) if method.needs_task_id and task.name in names else None
-    usual_tokens = max((len(method.tokenizer.target(label)) for label in task.labels), default=max_tokens)
-    for rows in _tokenised_ahead(method.tokenizer, task, parts):
-        yield answer_rows(method, rows, max_tokens, task_id, usual_tokens)
+    targets = [method.tokenizer.target(label, task) for label in task.labels]
+    tokenised = _tokenised_ahead(method.tokenizer, task, parts)
+    if top:
+        trie = LabelTrie(targets)
+        yield from (rank_rows(method, task, rows, trie, top, task_id) for rows in tokenised)
+    else:
+        usual_tokens = max(map(len, targets), default=max_tokens)
+        yield from (answer_rows(method, rows, max_tokens, task_id, usual_tokens) for rows in tokenised)
 
 
 @torch.no_grad()
@@ -105,7 +114,37 @@ def _tokenised_ahead(
 def answer_rows(
     method: Method, rows: Sequence[TokenRow], max_tokens: int, task_id: int | None = None, usual_tokens: int = 1
 ) -> list[Answer]:
-    """Only a method that declares the need is given `task_id`."""
+    """The greedy answers."""
+    write = partial(
+        generate, method.model, end_token=method.tokenizer.end_token, max_tokens=max_tokens, usual_tokens=usual_tokens
+    )
+    written, routes = _routed(method, rows, task_id, write)
+    return [
+        Answer(text, row.shortened, route, cut_off=len(tokens) == max_tokens)
+        for row, tokens, text, route in zip(rows, written, method.tokenizer.decode(written), routes, strict=True)
+    ]
+
+
+@torch.no_grad()
+def rank_rows(
+    method: Method, task: Task, rows: Sequence[TokenRow], trie: LabelTrie, top: int, task_id: int | None = None
+) -> list[Answer]:
+    """The likeliest labels."""
+    ranked, routes = _routed(method, rows, task_id, partial(rank_labels, method.model, trie=trie, top=top))
+    rankings = [tuple((task.labels[label], math.exp(score)) for label, score in own) for own in ranked]
+    return [
+        Answer(ranking[0][0], row.shortened, route, ranking=ranking)
+        for row, ranking, route in zip(rows, rankings, routes, strict=True)
+    ]
+
+
+def _routed(
+    method: Method, rows: Sequence[TokenRow], task_id: int | None, decode: Callable[..., list[_Result]]
+) -> tuple[list[_Result], Sequence[int | None]]:
+    """What `decode` gives for each row under its task's adaptations, and the router's choices.
+
+    Only a method that declares the need is given `task_id`.
+    """
     routes = method.route(rows)
     if not method.needs_task_id:
         chosen = routes or [len(method.tasks) - 1] * len(rows)
@@ -115,24 +154,12 @@ def answer_rows(
     else:
         chosen = [task_id] * len(rows)
     states = method.prediction_states()
-    texts: dict[int, str] = {}
-    cut_off: set[int] = set()
+    found: dict[int, _Result] = {}
     for choice in sorted(set(chosen)):
         members = [index for index, task in enumerate(chosen) if task == choice]
-        written = generate(
-            method.model,
-            [rows[index] for index in members],
-            partial(_adaptations, method, states, choice),
-            end_token=method.tokenizer.end_token,
-            max_tokens=max_tokens,
-            usual_tokens=usual_tokens,
-        )
-        texts.update(zip(members, method.tokenizer.decode(written), strict=True))
-        cut_off.update(index for index, tokens in zip(members, written, strict=True) if len(tokens) == max_tokens)
-    return [
-        Answer(texts[index], row.shortened, routes[index] if routes else None, index in cut_off)
-        for index, row in enumerate(rows)
-    ]
+        results = decode([rows[index] for index in members], partial(_adaptations, method, states, choice))
+        found.update(zip(members, results, strict=True))
+    return [found[index] for index in range(len(rows))], routes or [None] * len(rows)
 
 
 def _adaptations(method: Method, states: list[State], task: int, rows: Sequence[TokenRow]) -> list[Adaptation]:
