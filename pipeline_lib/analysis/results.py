@@ -1,18 +1,19 @@
 """Reads from the store whatever an experiment has finished."""
 
-import sys
+import logging
 from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple
 
 from pipeline_lib.analysis.slots import RunKey, slot_of
 from pipeline_lib.data.examples import ExampleSet
+from pipeline_lib.scoring.stored import MetricScore, metric_scores
 from pipeline_lib.spec.identity import digest
-from pipeline_lib.spec.plan import Plan, Run, distinct_runs
+from pipeline_lib.spec.plan import Plan, Run
 from pipeline_lib.spec.records import EvaluationRecord, Machine, Origin, Score, StageRecord
 from pipeline_lib.spec.settings import PAPER_ORDERS
 from pipeline_lib.spec.task import ANSWER_TOKENS
-from pipeline_lib.storage.readable import readable_runs
+from pipeline_lib.storage.readable import Readable, readable_runs
 
 
 class TrainingRows(NamedTuple):
@@ -30,13 +31,20 @@ class Result:
     run: Run
     stages: dict[int, StageRecord]
     evaluations: dict[int, EvaluationRecord]
+    scores: dict[int, list[MetricScore]]
+    """Stage 0 has the monitored tasks on the bare model."""
     replaced_tasks: set[str]
     """The user's own tasks that bear a benchmark task's name."""
+    awaits_ranking: bool = False
 
     @property
     def finished(self) -> bool:
-        last = self.evaluations.get(len(self.run.tasks))
-        return last is not None and len(last.scores) == len(self.run.evaluations[-1].scorings)
+        due = [scoring for scoring in self.run.evaluations[-1].scorings if not scoring.is_monitor]
+        return len(self.learnt_scores(len(self.run.tasks))) == len(due)
+
+    def learnt_scores(self, stage: int) -> list[MetricScore]:
+        """Without those of monitored tasks."""
+        return [score for score in self.scores.get(stage, ()) if not score.scoring.is_monitor]
 
     def has_collapsed(self, stage: int, score: Score) -> bool:
         """Whether a trained model fails to answer the very task that it has just learnt."""
@@ -44,8 +52,8 @@ class Result:
         return is_trained and score.task == self.run.tasks[stage - 1] and score.cue == "absent" and score.is_degenerate
 
     @property
-    def final_scores(self) -> list[Score]:
-        scores = self.evaluations[len(self.run.tasks)].scores if self.finished else ()
+    def final_scores(self) -> list[MetricScore]:
+        scores = self.learnt_scores(len(self.run.tasks)) if self.finished else ()
         return [score for score in scores if score.cue == "absent"]
 
     @property
@@ -55,13 +63,16 @@ class Result:
     @property
     def settings(self) -> dict[str, object]:
         """Everything but the model, data and seed that shapes the run's answers."""
-        method_config = self.run.method_config
+        method_config, grid = self.run.method_config, self.run.grid
+        has_written = any(scoring.metric != "accuracy" for scoring in self.run.evaluations[-1].scorings)
         return {
             "method": method_config.method.name,
             **method_config.method.settings.model_dump(mode="json"),
             "train": method_config.train.model_dump(exclude={"learning_rate"}),
-            "max_answer_tokens": self.run.grid.max_answer_tokens or ANSWER_TOKENS,
-            "chat_template": self.run.grid.chat_template,
+            "max_answer_tokens": grid.max_answer_tokens or ("each task's own" if has_written else ANSWER_TOKENS),
+            "chat_template": grid.chat_template,
+            "scenario": grid.scenario,
+            "answers": "generate" if self.awaits_ranking else grid.answers,
         }
 
     @property
@@ -103,23 +114,26 @@ def read_results(plan: Plan) -> list[Result]:
     """One result for each of the plan's runs. What rests on weights that have since been replaced is left out."""
     replaced_tasks = {task for tasks in PAPER_ORDERS.values() for task in tasks if task in plan.experiment.tasks}
     runs = readable_runs(plan, plan.runs)
-    results = [
-        Result(
-            run,
-            {len(stage.tasks): record for stage in run.stages if (record := inventory.record(stage))},
-            inventory.scored(run),
-            replaced_tasks,
-        )
-        for run, inventory, _ in runs
-    ]
-    for line in dict.fromkeys(
-        line for inventory in {inventory for _, inventory, _ in runs} for line in inventory.describe_damage()
-    ):
-        print(line, file=sys.stderr)
+    results = [_result(readable, replaced_tasks) for readable in runs]
+    inventories = dict.fromkeys(readable.inventory for readable in runs)
+    for line in dict.fromkeys(line for inventory in inventories for line in inventory.describe_damage()):
+        logging.getLogger(__name__).warning(line)
     return results
 
 
 def by_run(results: list[Result]) -> dict[RunKey, Result]:
-    """Each run once, though several grids may plan it."""
-    of_run = {id(result.run): result for result in results}
-    return {slot_of(run).key: of_run[id(run)] for run in distinct_runs(result.run for result in results)}
+    """Each run once, though several grids may plan it. The one that scores it most often stands for them."""
+    chosen: dict[RunKey, Result] = {}
+    for result in results:
+        key = slot_of(result.run).key
+        chosen[key] = max(chosen.get(key, result), result, key=lambda each: len(each.run.evaluations))
+    return chosen
+
+
+def _result(readable: Readable, replaced_tasks: set[str]) -> Result:
+    run, inventory, awaits_ranking = readable
+    stages = {len(stage.tasks): record for stage in run.stages if (record := inventory.record(stage))}
+    evaluations = inventory.scored(run)
+    jobs = ({0: run.bare} if run.bare else {}) | {len(job.stage.tasks): job for job in run.evaluations}
+    scores = {stage: metric_scores(job, record) for stage, job in jobs.items() if (record := inventory.scores(job))}
+    return Result(run, stages, evaluations, scores, replaced_tasks, awaits_ranking)

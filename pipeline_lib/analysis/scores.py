@@ -1,16 +1,17 @@
 """`scores.csv`: one row for each task scored after each stage."""
 
 import json
-import math
 from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 
 import pandas as pd
 
+from pipeline_lib.analysis.metrics import calibration_error
 from pipeline_lib.analysis.results import Result, by_run
-from pipeline_lib.analysis.slots import describe_grids
+from pipeline_lib.analysis.slots import Entry, RunKey, describe_grids
 from pipeline_lib.errors import UserError
+from pipeline_lib.scoring.stored import MetricScore
 from pipeline_lib.spec.method_configs import spelt
 from pipeline_lib.spec.plan import Run
 from pipeline_lib.spec.settings import Training
@@ -23,11 +24,13 @@ COLUMNS = {
     "seed": "int64",
     "stage": "int64",
     "task": "str",
+    "metric": "str",
+    "score": "float64",
     "accuracy": "float64",
     "rows": "int64",
-    "correct": "int64",
+    "correct": "Int64",
     "standard_error": "float64",
-    "off_label": "int64",
+    "off_label": "Int64",
     "routed_correctly": "Int64",
     "shortened_rows": "int64",
     "dropped_rows": "int64",
@@ -59,8 +62,18 @@ COLUMNS = {
     "collapsed": "bool",
     "superseded": "bool",
     "after_erasure": "bool",
+    "scenario": "str",
+    "answers": "str",
+    "samples_per": "str",
+    "ranked": "bool",
+    "awaits_ranking": "bool",
+    "monitor": "bool",
+    "cut_off": "Int64",
+    "calibration_error": "Float64",
+    "pooled_calibration_error": "Float64",
 }
-_SINCE_FORMAT_2 = {
+# What a file from an earlier release means by lacking a column.
+_ADDED_LATER = {
     "rows_seen": None,
     "task_updates": None,
     "schedule": "",
@@ -68,20 +81,30 @@ _SINCE_FORMAT_2 = {
     "collapsed": False,
     "superseded": False,
     "after_erasure": False,
+    "metric": "accuracy",
+    "score": lambda scores: scores.get("accuracy"),
+    **Entry._field_defaults,
+    "ranked": False,
+    "awaits_ranking": False,
+    "monitor": False,
+    "cut_off": None,
+    "calibration_error": None,
+    "pooled_calibration_error": None,
 }
 _SETTINGS_WITH_A_COLUMN = {"learning_rate", "batch_size", "precision", "schedule"}
 _KEY = ["model", "method", "samples", "order", "seed", "stage", "task", "cue"]
 # In files that may be read as one, the first columns of each pair determine the second.
 _DETERMINED = [
-    (["order", "position"], ["task", "stages"]),
-    (_KEY, ["accuracy", "rows", "settings_id"]),
+    (["order", "position"], ["learnt_task", "stages"]),
+    (_KEY, ["score", "rows", "settings_id", "scenario", "ranked"]),
+    ([*Entry._fields, "task"], ["metric", "ranked"]),
     (["model", "method", "samples", "order"], ["score_on", "test_samples", "cue_share"]),
 ]
 
 
 def collect_scores(results: list[Result]) -> pd.DataFrame:
     grids = describe_grids([result.run for result in results])
-    rows = [row for result in by_run(results).values() for row in _rows(result, grids[result.run.name])]
+    rows = [row for key, result in by_run(results).items() for row in _rows(key, result, grids[key])]
     swept = dict.fromkeys(column for result in results for column in _swept(result.run))
     return pd.DataFrame(rows, columns=[*COLUMNS, *swept]).astype(COLUMNS)
 
@@ -91,8 +114,9 @@ def read_scores(*paths: Path) -> pd.DataFrame:
     if not paths:
         raise UserError("name at least one scores.csv, or a folder that holds one")
     scores = pd.concat([_read(path / "scores.csv" if path.is_dir() else path) for path in paths], ignore_index=True)
+    compared = scores.assign(learnt_task=scores["task"].mask(scores["monitor"], ""))
     for key, values in _DETERMINED:
-        versions = scores.drop_duplicates(key + values)
+        versions = compared.drop_duplicates(key + values)
         if len(clashes := versions[versions.duplicated(key)]):
             place = ", ".join(f"{column} {value}" for column, value in clashes.iloc[0][key].items())
             raise UserError(f"{', '.join(map(str, paths))} disagree about {place}: rename or drop one")
@@ -107,10 +131,10 @@ def _join_json_lists(lists: pd.Series) -> str:
 
 
 def _read(path: Path) -> pd.DataFrame:
-    blanks = {column: [""] for column, kind in COLUMNS.items() if kind in {"Int64", "Float64"}}
+    blanks = {column: [""] for column, kind in COLUMNS.items() if kind in {"Int64", "Float64", "float64"}}
     try:
         scores = pd.read_csv(path, dtype=COLUMNS, keep_default_na=False, na_values=blanks)
-        scores = scores.assign(**{column: value for column, value in _SINCE_FORMAT_2.items() if column not in scores})
+        scores = scores.assign(**{column: value for column, value in _ADDED_LATER.items() if column not in scores})
         if missing := [column for column in COLUMNS if column not in scores]:
             raise ValueError(f"it has no column {missing[0]!r}")
         for grids in scores["grids"].unique():
@@ -135,12 +159,10 @@ def _schedule(train: Training) -> str:
     return " with ".join(filter(None, (train.schedule, warmup)))
 
 
-def _rows(result: Result, grids: str) -> Iterator[dict[str, object]]:
+def _rows(key: RunKey, result: Result, grids: str) -> Iterator[dict[str, object]]:
     run, method = result.run, result.run.method_config.method
     of_run = {
-        "model": run.model.name,
-        "method": run.method_config.label,
-        "samples": str(run.samples),
+        **key.entry._asdict(),
         "order": run.order,
         "seed": run.seed,
         "stages": len(run.tasks),
@@ -159,35 +181,47 @@ def _rows(result: Result, grids: str) -> Iterator[dict[str, object]]:
         "schedule": _schedule(run.method_config.train),
         "router_reads_instruction": getattr(method, "router_reads_instruction", False),
         "superseded": run.is_superseded,
+        "awaits_ranking": result.awaits_ranking,
         **_swept(run),
     }
-    for stage, evaluation in result.evaluations.items():
-        trained = result.stages.get(stage)
+    for stage, scores in result.scores.items():
+        trained, evaluation = result.stages.get(stage), result.evaluations.get(stage)
+        plain = [score for score in result.learnt_scores(stage) if score.cue == "absent"]
         of_stage = of_run | {
             "stage": stage,
             "updates": trained.updates if trained else None,
             "learning_rate": trained.learning_rate if trained else None,
             "after_erasure": bool(trained and trained.without_texts_of),
-            "precision": evaluation.machine.precision,
+            "precision": evaluation.machine.precision if evaluation else "",
+            "pooled_calibration_error": calibration_error(plain),
         }
-        for score in evaluation.scores:
-            learnt = result.training_rows.get(score.task)
-            yield of_stage | {
-                "task": score.task,
-                "position": run.tasks.index(score.task) + 1,
-                "cue": score.cue,
-                "accuracy": score.accuracy,
-                "rows": score.rows,
-                "correct": score.correct,
-                "standard_error": round(math.sqrt(score.accuracy * (100 - score.accuracy) / score.rows), 4),
-                "off_label": score.off_label,
-                "routed_correctly": score.routed_correctly,
-                "shortened_rows": score.shortened_rows,
-                "dropped_rows": score.origin.dropped_rows,
-                "substitute": result.uses_substitute(score),
-                "train_rows": learnt.rows if learnt else None,
-                "rows_seen": learnt.rows_seen if learnt else None,
-                "task_updates": learnt.updates if learnt else None,
-                "collapsed": result.has_collapsed(stage, score),
-                "predictions": str(score.predictions),
-            }
+        yield from (of_stage | _of_score(result, stage, score) for score in scores)
+
+
+def _of_score(result: Result, stage: int, score: MetricScore) -> dict[str, object]:
+    learnt, is_monitor = result.training_rows.get(score.task), score.scoring.is_monitor
+    return {
+        "task": score.task,
+        "position": 0 if is_monitor else result.run.tasks.index(score.task) + 1,
+        "monitor": is_monitor,
+        "cue": score.cue,
+        "metric": score.metric,
+        "score": score.score,
+        "accuracy": score.accuracy,
+        "rows": score.rows,
+        "correct": None if score.is_written else score.correct,
+        "standard_error": score.standard_error and round(score.standard_error, 4),
+        "off_label": None if score.is_written else score.off_label,
+        "cut_off": score.cut_off,
+        "ranked": bool(score.is_ranked),
+        "calibration_error": calibration_error([score]),
+        "routed_correctly": score.routed_correctly,
+        "shortened_rows": score.shortened_rows,
+        "dropped_rows": score.origin.dropped_rows,
+        "substitute": result.uses_substitute(score),
+        "train_rows": learnt.rows if learnt else None,
+        "rows_seen": learnt.rows_seen if learnt else None,
+        "task_updates": learnt.updates if learnt else None,
+        "collapsed": result.has_collapsed(stage, score),
+        "predictions": str(score.predictions),
+    }

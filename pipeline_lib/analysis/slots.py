@@ -11,6 +11,7 @@ from pipeline_lib.spec.plan import Run
 from pipeline_lib.spec.settings import PAPER_ORDERS
 
 _PAPER_NUMBERS = {tasks: number for number, tasks in PAPER_ORDERS.items()}
+GROWING = "class_incremental"
 
 
 class Entry(NamedTuple):
@@ -19,6 +20,9 @@ class Entry(NamedTuple):
     model: str
     samples: str
     method: str
+    scenario: str = "task_incremental"
+    answers: str = "auto"
+    samples_per: str = "task"
 
 
 class Order(NamedTuple):
@@ -53,10 +57,17 @@ class Slot:
 
 
 def slot_of(run: Run) -> Slot:
-    method_config = run.method_config
+    method_config, grid = run.method_config, run.grid
     return Slot(
-        run.grid.table,
-        Entry(run.model.name, str(run.samples), method_config.label),
+        grid.table,
+        Entry(
+            run.model.name,
+            str(run.samples),
+            method_config.label,
+            grid.scenario,
+            grid.answers,
+            getattr(grid, "samples_per", "task"),
+        ),
         Order(run.order, _PAPER_NUMBERS.get(run.tasks, "")),
         run.seed,
         method_config.title,
@@ -66,22 +77,22 @@ def slot_of(run: Run) -> Slot:
     )
 
 
-def describe_grids(runs: list[Run]) -> dict[str, str]:
-    """The column `grids` for each run's name: the table, orders and seeds of every grid that plans it."""
+def describe_grids(runs: list[Run]) -> dict[RunKey, str]:
+    """The column `grids` for each run: the table, orders and seeds of every grid that plans it."""
     grids = defaultdict(list)
     for run in runs:
         orders = {name: _PAPER_NUMBERS.get(tasks, "") for name, tasks in run.grid.orders.items()}
-        grids[run.name].append({"table": run.grid.table, "orders": orders, "seeds": run.grid.seeds})
-    return {name: json.dumps(found, ensure_ascii=False, separators=(",", ":")) for name, found in grids.items()}
+        grids[slot_of(run).key].append({"table": run.grid.table, "orders": orders, "seeds": run.grid.seeds})
+    return {key: json.dumps(found, ensure_ascii=False, separators=(",", ":")) for key, found in grids.items()}
 
 
 def slots_in(scores: pd.DataFrame) -> list[Slot]:
     """Every run that was planned for the methods that have a score."""
     of_method = ["title", "needs_task_id", "stores_examples", "method_name"]
-    rows = scores[[*Entry._fields, "grids", *of_method]].drop_duplicates()
+    rows = scores[[*of_method, "grids", *Entry._fields]].drop_duplicates()
     return [
-        Slot(grid["table"], Entry(model, samples, method), Order(*order), seed, *about)
-        for model, samples, method, grids, *about in rows.itertuples(index=False)
+        Slot(grid["table"], Entry(*entry), Order(*order), seed, title, needs_task_id, stores_examples, name)
+        for title, needs_task_id, stores_examples, name, grids, *entry in rows.itertuples(index=False)
         for grid in json.loads(grids)
         for order in grid["orders"].items()
         for seed in grid["seeds"]

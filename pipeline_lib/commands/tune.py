@@ -7,6 +7,10 @@ from pathlib import Path
 from statistics import fmean
 from typing import Any
 
+from pipeline_lib.analysis.outcomes import find_outcomes
+from pipeline_lib.analysis.results import read_results
+from pipeline_lib.analysis.scores import collect_scores
+from pipeline_lib.analysis.slots import slot_of
 from pipeline_lib.commands.outputs import check_writable
 from pipeline_lib.engine.progress import DIVERGED
 from pipeline_lib.errors import UserError
@@ -86,13 +90,14 @@ def _search_block(block: dict[str, Any], grid: Grid) -> dict[str, Any]:
 
 def _scores(plan: Plan, places: list[int]) -> dict[Contest, list[tuple[Point, float]]]:
     """Each point's final average over orders and seeds, if all its runs have finished. Ties go to the first listed."""
-    inventory, place_of = Inventory(), dict(zip(map(id, plan.experiment.grids), places, strict=True))
+    outcomes = find_outcomes(collect_scores(read_results(plan)))
+    place_of = dict(zip(map(id, plan.experiment.grids), places, strict=True))
     finals: dict[Contest, dict[str, tuple[Point, list[float]]]] = defaultdict(dict)
     for run in plan.runs:
-        config, record = run.method_config, inventory.scored(run).get(len(run.tasks))
+        config, outcome = run.method_config, outcomes.get(slot_of(run).key)
         contest = (place_of[id(run.grid)], run.model.name, run.samples, config.entry.model_dump_json())
         _, found = finals[contest].setdefault(config.label, (dict(config.swept), []))
-        found.append(fmean(score.accuracy for score in record.scores if score.cue == "absent") if record else math.nan)
+        found.append(outcome.measures["final_average"] if outcome else math.nan)
     return {
         contest: [(point, round(fmean(found), 9)) for point, found in points.values() if not math.isnan(sum(found))]
         for contest, points in finals.items()

@@ -1,6 +1,6 @@
 """The job that has one checkpoint answer all tasks so far, and stores the answers."""
 
-import sys
+import logging
 import time
 from collections.abc import Sequence
 from dataclasses import replace
@@ -27,7 +27,7 @@ def evaluate_stage(evaluation: Evaluation) -> None:
         is_redone = evaluation.is_forced and scoring.decided_by == stage.key and scoring.rows.exists()
         score = devices.agreed(None if is_redone else _stored_score(scoring, weights))
         if score is None and scoring.is_erased:
-            print(f"Task {scoring.task} is not scored, since its rows have been erased", file=sys.stderr)
+            logging.getLogger(__name__).warning("Task %s is not scored, since its rows have been erased", scoring.task)
             continue
         if score is None:
             scored = ExampleSet.read(scoring.rows)

@@ -45,6 +45,8 @@ class Picture:
     caption: str
     files: dict[str, bytes]
     """By suffix."""
+    narrow: bytes | None = None
+    """A PNG that the page shows instead on a small screen."""
 
 
 @contextmanager

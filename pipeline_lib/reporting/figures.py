@@ -1,4 +1,4 @@
-"""A panel's figures: each task's final accuracy, accuracy matrices, forgetting curves and training histories."""
+"""A panel's figures: each task's final score, score matrices, forgetting curves and training histories."""
 
 import math
 import textwrap
@@ -30,7 +30,7 @@ def draw_figures(panel: Panel, results: Mapping[RunKey, Result]) -> list[Picture
         return []
     figures = _Figures(panel, results)
     with house_style():
-        pictures = [figures.final_accuracy(), figures.matrices(), figures.forgetting(), figures.training()]
+        pictures = [figures.final_scores(), figures.matrices(), figures.forgetting(), figures.training()]
     return [picture for picture in pictures if picture]
 
 
@@ -41,7 +41,7 @@ class _Figures:
         # Figures that have room for one order show the last, as the paper's do.
         self.shown = list(self.tasks)[-1]
 
-    def final_accuracy(self) -> Picture:
+    def final_scores(self) -> Picture:
         panel, order, tasks = self.panel, self.shown, self.tasks[self.shown]
         entries = self._with_and_without_cgcl([entry for entry in panel.entries if panel.finished(entry, [order])])
         bars = len(entries) * len(tasks)
@@ -50,7 +50,7 @@ class _Figures:
         [axes] = sheet.row(1, 2.6, below=0.3 + 0.6 * text_width(tasks) * crowded)
         handles, width = {}, 0.8 / len(entries)
         for index, entry in enumerate(entries):
-            finals = np.array([outcome.accuracy[-1] for outcome in panel.finished(entry, [order])])
+            finals = np.array([outcome.scores[-1] for outcome in panel.finished(entry, [order])])
             style = self._style(entry)
             handles[self._label(entry, [order], len(finals))] = axes.bar(
                 np.arange(len(tasks)) - 0.4 + width * (index + 0.5),
@@ -62,9 +62,15 @@ class _Figures:
                 error_kw={"elinewidth": 0.8},
             )[0]
         axes.set_xticks(range(len(tasks)), tasks, rotation=35 * crowded, ha="right" if crowded else "center")
-        axes.set(ylabel="Accuracy after the last task (%)", ylim=(0, 100), xlim=(-0.6, len(tasks) - 0.4))
+        axes.set(
+            ylabel=f"{panel.quantity.capitalize()} after the last task ({panel.unit})",
+            ylim=(0, 100),
+            xlim=(-0.6, len(tasks) - 0.4),
+        )
         axes.grid(axis="y")
-        caption = f"Each task's accuracy after the last task of {order_title(order)}; with several seeds, mean ± sd."
+        caption = (
+            f"Each task's {panel.quantity} after the last task of {order_title(order)}; with several seeds, mean ± sd."
+        )
         number = self._paper_figure()
         name, title = (f"figure{number}", f"Figure {number}") if number else (f"{panel.name}_tasks", "Each task")
         return Picture(name, title, caption, sheet.save(handles, "png", "pdf"))
@@ -77,7 +83,7 @@ class _Figures:
         across = math.ceil(tiles / math.ceil(tiles / _MOST_TILES))
         left = 0.35 + text_width([task for order in matrices for task in self.tasks[order]])
         pitch = min(2.2, (WIDTH - left - 0.15) / across)
-        sheet = self._sheet("accuracy (%)", self.panel.entries, max(6.0, left + 0.15 + pitch * across))
+        sheet = self._sheet(self.panel.axis_title.lower(), self.panel.entries, max(6.0, left + 0.15 + pitch * across))
         for order, found in matrices.items():
             tasks = self.tasks[order]
             for entries in batches(list(found), across):
@@ -94,7 +100,8 @@ class _Figures:
             "A row is a task, and the columns are the stages from first to last: read along a row to see the task "
             "fade. Mean over seeds."
         )
-        return Picture(f"{self.panel.name}_matrices", "Accuracy matrices", caption, sheet.save({}, "png"))
+        title = f"{self.panel.quantity.capitalize()} matrices"
+        return Picture(f"{self.panel.name}_matrices", title, caption, sheet.save({}, "png"))
 
     def forgetting(self) -> Picture | None:
         matrices = {order: found for order in self.tasks if (found := self._matrices(order))}
@@ -139,7 +146,7 @@ class _Figures:
     def _matrices(self, order: Order) -> dict[Entry, np.ndarray]:
         """For each entry, the matrices of its fully scored runs of several tasks."""
         whole = {
-            entry: [run.accuracy for run in self.panel.finished(entry, [order]) if "forgetting" in run.measures]
+            entry: [run.scores for run in self.panel.finished(entry, [order]) if "forgetting" in run.measures]
             for entry in self.panel.entries
         }
         return {entry: np.array(runs) for entry, runs in whole.items() if runs}
@@ -154,9 +161,9 @@ class _Figures:
 
     def _paper_figure(self) -> int | None:
         """The paper draws Figure 2 from the runs of its Table 1, and Figure 3 from those of its Table 2."""
-        (name, samples), *others = self.panel.blocks
-        model = paper_model(name)
-        if model and not others and (samples, self.shown.paper_number) == ("100", "6"):
+        block, *others = self.panel.blocks
+        model = paper_model(block.model)
+        if model and not others and (block, self.shown.paper_number) == (Entry(block.model, "100", ""), "6"):
             return model.figure if self.panel.name == f"table{model.figure - 1}" else None
         return None
 

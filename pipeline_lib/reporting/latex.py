@@ -2,6 +2,7 @@
 
 import re
 import unicodedata
+from dataclasses import replace
 
 from pipeline_lib.reporting.table import BLANK, Cell, Column, Table, TableRow
 
@@ -39,8 +40,12 @@ def escape(text: str) -> str:
     return "{}".join("".join(map(_character, piece)) for piece in _LIGATURES.split(unicodedata.normalize("NFC", text)))
 
 
-def as_latex(table: Table) -> str:
-    """No float and no caption: those belong to the paper that inputs it."""
+def as_latex(table: Table, *, with_notes: bool = True) -> str:
+    """No float and no numbered caption: those belong to the paper that inputs it."""
+    table = table.trimmed()
+    if not with_notes:  # a letter means nothing without its note, but a paper's caption can explain a dagger
+        rows = [replace(row, marks=[mark for mark in row.marks if not mark.sign.isalpha()]) for row in table.rows]
+        table = replace(table, rows=rows)
     alignment = "l" + "".join("l" if column.is_text else "c" for column in table.columns)
     titles = (table.corner, *(column.title for column in table.columns))
     lines = [*_group_headings(table), _line([escape(title) for title in titles])]
@@ -62,8 +67,7 @@ def as_latex(table: Table) -> str:
             *lines,
             r"\bottomrule",
             r"\end{tabular}}}\par\smallskip",
-            r"\raggedright\scriptsize " + escape(table.caption),
-            *notes,
+            *([r"\raggedright\scriptsize " + escape(table.caption), *notes] if with_notes else []),
             r"\end{minipage}",
             "",
         ]

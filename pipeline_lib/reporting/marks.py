@@ -3,17 +3,19 @@
 from collections.abc import Iterable, Iterator
 from itertools import count, product
 from string import ascii_lowercase
+from typing import Any
 
 from pipeline_lib.analysis.outcomes import Outcome
 from pipeline_lib.analysis.slots import Entry
 from pipeline_lib.reporting.panel import Panel, group_by, order_title
 from pipeline_lib.reporting.table import Cell, Mark, TableRow
 from pipeline_lib.storage.inventory import SUPERSEDED
+from pipeline_lib.storage.readable import AWAITS_RANKING
 
 TASK_ID = Mark("†", "Is given the task identity at test time.")
 COLLAPSED = Mark(
     "!",
-    "A run collapsed: right after learning a task, it answered with hardly any label or always alike. "
+    "A run collapsed: right after learning a task, nearly all its answers were empty or no label, or all were alike. "
     "runs.csv says which.",
 )
 STORES_EXAMPLES = Mark("‡", "Stores examples of earlier tasks.")
@@ -40,16 +42,24 @@ class RowMaker:
             for entry, found in remarks.items()
         }
 
-    def __call__(self, entry: Entry, cells: list[Cell], orders: str = "") -> TableRow:
+    def __call__(self, entry: Entry, cells: list[Cell], orders: str = "", task: str = "") -> TableRow:
         panel = self.panel
-        section = ", ".join(filter(None, (panel.section(entry), orders)))
-        keys = {"Model": entry.model, "Samples": entry.samples} | ({"Orders": orders} if orders else {})
+        section = ", ".join(filter(None, (panel.section(entry), task, orders)))
+        keys = block_keys(panel, entry) | {name: text for name, text in (("Orders", orders), ("Task", task)) if text}
         return TableRow(panel.titles[entry], cells, section, self.marks[entry], keys, panel.anchor(entry))
 
     def legend(self, entry: Entry, name: str, runs: int, planned: int) -> str:
         """An entry's name in a figure, with its signs and any shortfall of runs."""
         signs = self(entry, []).signs
         return name + f" [{signs}]" * bool(signs) + f" ({runs}/{planned} runs)" * (runs < planned)
+
+
+def block_keys(panel: Panel, entry: Entry) -> dict[str, str]:
+    """The columns in which a CSV says what an entry's block is. A setting that no block changes goes unsaid."""
+    changed = [
+        name for name, usual in Entry._field_defaults.items() if any(getattr(it, name) != usual for it in panel.blocks)
+    ]
+    return {name.replace("_", " ").capitalize(): getattr(entry, name) for name in ("model", "samples", *changed)}
 
 
 def missing_runs(panel: Panel) -> list[str]:
@@ -72,7 +82,7 @@ def missing_runs(panel: Panel) -> list[str]:
 def mixed_budgets(panel: Panel) -> list[str]:
     """A note if methods that stand side by side had different numbers of updates."""
     trained = {key: it for key, it in panel.outcomes.items() if it.conditions.updates and not it.conditions.joint}
-    rivals = group_by(trained, lambda key: (key.entry.model, key.entry.samples, key.order, key.seed)).values()
+    rivals = group_by(trained, lambda key: (key.entry._replace(method=""), key.order, key.seed)).values()
     is_mixed = any(len({_budget(trained[key]) for key in keys}) > 1 for keys in rivals)
     return ["These methods did not all get the same number of updates."] * is_mixed
 
@@ -106,18 +116,33 @@ def _remarks(outcomes: list[Outcome], precisions_differ: bool) -> list[str]:
     if substitutes := sorted({row.task for outcome in outcomes for row in outcome.final_rows if row.substitute}):
         remarks.append(f"Substitute data, not the benchmark's own splits: {', '.join(substitutes)}.")
     drawn = [row for outcome in outcomes for row in outcome.final_rows if row.train_rows and row.samples != "all"]
-    if short := sorted({f"{row.task} {row.train_rows}" for row in drawn if row.train_rows < int(row.samples)}):
+    if short := sorted({f"{row.task} {row.train_rows}" for row in drawn if _is_short(row)}):
         remarks.append(f"Tasks with fewer training rows than were asked for: {', '.join(short)}.")
     rows = [row for outcome in outcomes for row in outcome.final_rows if row.rows_seen]
     if unseen := sorted(
         {f"{row.task} {row.rows_seen} of {row.train_rows}" for row in rows if row.rows_seen < row.train_rows}
     ):
         remarks.append(f"The updates met only some of the training rows: {', '.join(unseen)}.")
+    if ranked := _ranked_unasked(outcomes):
+        remarks.append(ranked)
     if precisions_differ and outcomes:
         remarks.append(f"Run in {' and '.join(sorted({outcome.conditions.precision for outcome in outcomes}))}.")
     if len({outcome.conditions.settings_id for outcome in outcomes}) > 1:
         remarks.append("Settings differ between the runs of one row.")
     return remarks
+
+
+def _ranked_unasked(outcomes: list[Outcome]) -> str:
+    """Where the config says how labels are answered, headings do."""
+    tasks = {row.task: row.ranked for it in outcomes for row in it.final_rows if row.answers != "rank"}
+    if not any(tasks.values()):
+        return ""
+    where = "" if all(tasks.values()) else f" for {', '.join(sorted(task for task in tasks if tasks[task]))}"
+    return f"Labels were ranked, not generated{where}."
+
+
+def _is_short(row: Any) -> bool:
+    return row.samples_per == "task" and row.train_rows < int(row.samples)
 
 
 def _conditions(outcome: Outcome) -> Iterator[str]:
@@ -137,6 +162,8 @@ def _conditions(outcome: Outcome) -> Iterator[str]:
         yield "Trained after the texts that it kept of an earlier task were erased."
     if run.superseded:
         yield SUPERSEDED
+    if run.awaits_ranking:
+        yield AWAITS_RANKING
     if run.score_on == "validation":
         yield "Scored on validation rows, not on the test set."
     if run.score_on == "heldout":

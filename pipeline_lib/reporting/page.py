@@ -9,6 +9,7 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 from pipeline_lib.analysis.results import Result
 from pipeline_lib.analysis.slots import RunKey
 from pipeline_lib.reporting.drawing import Picture
+from pipeline_lib.reporting.excerpts import Excerpt
 from pipeline_lib.reporting.panel import Panel
 from pipeline_lib.reporting.provenance import Account, account_of, confusions_of
 from pipeline_lib.reporting.table import BLANK, Table
@@ -22,11 +23,18 @@ class Chapter:
     panel: Panel
     tables: list[Table]
     pictures: list[Picture]
+    leading: int
+    """How many of the pictures stand right under the main table."""
+    excerpts: list[Excerpt]
 
     @property
     def main_tables(self) -> list[Table]:
-        """What the experiment set out to measure: accuracy, and the effect of a cue if one was planted."""
-        return [table for table in self.tables if table.name in {self.panel.name, f"{self.panel.name}_cue"}]
+        """What the experiment set out to measure: the final score, monitored tasks and the effect of a cue."""
+        return [table for table in self.tables if table.name.removeprefix(self.panel.name) in {"", "_monitor", "_cue"}]
+
+    @property
+    def other_tables(self) -> list[Table]:
+        return [table for table in self.tables if table.is_telling and table not in self.main_tables]
 
 
 def render_page(plan: Plan, chapters: list[Chapter], curves: list[Picture], results: Mapping[RunKey, Result]) -> str:

@@ -42,7 +42,13 @@ def inert(text: str) -> str:
 
 
 def as_text(table: Table) -> str:
-    header = [table.corner, *(column.title for column in table.columns)]
+    table = table.trimmed()
+    titles = [column.title for column in table.columns]
+    # There is no line for groups, so a title that is unclear without its group is spelt out.
+    header = [
+        table.corner,
+        *(it.csv_title if it.csv_title and _is_unclear(it.title, titles) else it.title for it in table.columns),
+    ]
     body = {
         id(row): [row.title + (f" [{row.signs}]" if row.signs else ""), *(_cell(table, cell) for cell in row.cells)]
         for row in table.rows
@@ -61,6 +67,10 @@ def as_text(table: Table) -> str:
     notes += ["* Best in its column."] * any(cell.best for row in table.rows for cell in row.cells)
     wrapped = [textwrap.fill(note, max(len(rule), 100), break_on_hyphens=False) for note in notes]
     return "\n".join([*lines, rule, *wrapped])
+
+
+def _is_unclear(title: str, titles: list[str]) -> bool:
+    return title.isdecimal() or titles.count(title) > 1
 
 
 def _cell(table: Table, cell: Cell) -> str:

@@ -9,10 +9,10 @@ from pipeline_lib.analysis.cost import cost_of
 from pipeline_lib.analysis.outcomes import Outcome
 from pipeline_lib.analysis.results import Result
 from pipeline_lib.analysis.slots import Entry, RunKey
+from pipeline_lib.reporting.measures import CUE_METRICS, METRICS
 from pipeline_lib.reporting.panel import Panel, group_by
 from pipeline_lib.reporting.plain import csv_text
 from pipeline_lib.reporting.record_tables import COSTS
-from pipeline_lib.reporting.score_tables import CUE_METRICS, METRICS
 from pipeline_lib.reporting.table import rounded
 
 _CONFUSIONS_SHOWN = 3
@@ -40,6 +40,8 @@ def runs_csv(results: Mapping[RunKey, Result], outcomes: Mapping[RunKey, Outcome
         rows.append(
             {"model": key.entry.model, "method": key.entry.method, "samples": key.entry.samples}
             | {"order": key.order, "seed": key.seed, "status": _status(result)}
+            | {name: getattr(key.entry, name) for name in Entry._field_defaults}
+            | {"ranked": " ".join(score.task for score in result.final_scores if score.is_ranked)}
             | {name: values.get(name) for name in (*METRICS, *CUE_METRICS, *COSTS)}
             | {name: "; ".join(found) for name, found in _facts([result]).items()}
             | {"tasks": " ".join(result.run.tasks), "checkpoint": result.run.stages[-1].checkpoint}
@@ -52,7 +54,12 @@ def account_of(panel: Panel, entry: Entry, results: Mapping[RunKey, Result]) -> 
     own = {key: results[key] for key in panel.keys(entry)}
     final = panel.measure("final_average")
     runs = [
-        (key.order, key.seed, _final(rounded(final(key)), _status(result)), str(result.run.stages[-1].checkpoint))
+        (
+            key.order,
+            key.seed,
+            _final(rounded(final(key), panel.decimals), _status(result)),
+            str(result.run.stages[-1].checkpoint),
+        )
         for key, result in own.items()
     ]
     facts = {"model": [entry.model], "samples": [entry.samples]} | _facts(own.values())
@@ -61,7 +68,8 @@ def account_of(panel: Panel, entry: Entry, results: Mapping[RunKey, Result]) -> 
 
 def confusions_of(results: Iterable[Result]) -> dict[str, list[tuple[str, str, float]]]:
     """Each task's commonest wrong answers after the last stage, as label, answer and percent of the scored rows."""
-    scores = group_by((score for result in results for score in result.final_scores), lambda score: score.task)
+    labelled = (score for result in results for score in result.final_scores if not score.is_written)
+    scores = group_by(labelled, lambda score: score.task)
     commonest = {}
     for task, found in scores.items():
         counts: Counter[tuple[str, str]] = Counter()

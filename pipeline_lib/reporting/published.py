@@ -1,6 +1,7 @@
 """The paper's figures beside ours.
 
-`published.csv` holds Tables 1-5 of *Data Efficient Continual Learning of Large Language Model* (anonymous submission).
+`published.csv` holds Tables 1-5 of *Data Efficient Continual Learning of Large Language Model* (anonymous submission),
+and then the figures for SuperNI and TRACE, which name their own source.
 """
 
 import csv
@@ -11,10 +12,11 @@ from importlib.resources import files
 from typing import NamedTuple
 
 from pipeline_lib.analysis.results import Result
-from pipeline_lib.analysis.slots import Entry, Order, RunKey
+from pipeline_lib.analysis.slots import Entry, Order, RunKey, slot_of
 from pipeline_lib.reporting.marks import RowMaker
 from pipeline_lib.reporting.panel import Panel, size_of
-from pipeline_lib.reporting.score_tables import accuracy_columns, panel_table, spread_note
+from pipeline_lib.reporting.panel_tables import panel_table, spread_note
+from pipeline_lib.reporting.score_tables import main_columns
 from pipeline_lib.reporting.table import Cell, Mark, Table, TableRow, rounded
 from pipeline_lib.spec.plan import Run
 
@@ -45,14 +47,20 @@ def paper_model(name: str) -> PaperModel | None:
 
 def published_table(panel: Panel, results: Mapping[RunKey, Result]) -> Table:
     """It has rows only for the paper's methods on the paper's orders."""
-    columns = [(column, orders) for column, orders in accuracy_columns(panel) if _paper_column(orders)]
+    columns = [(column, orders) for column, orders in main_columns(panel) if _paper_column(orders)]
     row, final, rows = RowMaker(panel), panel.measure("final_average"), []
     spans = [orders for _, orders in columns]
     for entry in panel.entries:
         measured = row(entry, [panel.cell(entry, orders, final) for orders in spans])
         runs = [[results[key] for key in panel.keys(entry, orders)] for orders in spans]
         keys = {"Method": measured.title} | measured.keys
-        rows += _beside(replace(measured, title="Measured", section=panel.label(entry), keys=keys), entry, spans, runs)
+        rows += _beside(
+            replace(measured, title="Measured", section=panel.label(entry), keys=keys),
+            entry,
+            spans,
+            runs,
+            panel.decimals,
+        )
     caption = "Measured beside published average accuracy (%) after the last task"
     table = panel_table(panel, "published", caption, [column for column, _ in columns], rows)
     table.corner = "Source"
@@ -65,7 +73,9 @@ def published_table(panel: Panel, results: Mapping[RunKey, Result]) -> Table:
     return table
 
 
-def _beside(measured: TableRow, entry: Entry, spans: list[list[Order]], runs: list[list[Result]]) -> list[TableRow]:
+def _beside(
+    measured: TableRow, entry: Entry, spans: list[list[Order]], runs: list[list[Result]], decimals: int
+) -> list[TableRow]:
     """The measured row, the nearest published one and their difference. `spans` and `runs` go by column."""
     model = paper_model(entry.model) or (T5 if "t5" in entry.model.lower() else LLAMA)
     samples = "500" if size_of(entry.samples) >= 500 else "100"
@@ -73,10 +83,10 @@ def _beside(measured: TableRow, entry: Entry, spans: list[list[Order]], runs: li
     for ours, orders, results in zip(measured.cells, spans, runs, strict=True):
         methods = {_paper_method(result.run) for result in results}
         key = (model.name, samples, *methods, _paper_column(orders))
-        theirs = _figures().get(key, Cell())
+        theirs = _figures(decimals).get(key, Cell())
         departures = [reason for result in results for reason in _departures(result, model, samples)]
         published.append(theirs)
-        differences.append(Cell() if departures else _difference(ours, theirs))
+        differences.append(Cell() if departures else difference(ours, theirs, decimals))
         reasons += departures
     if not any(cell.text for cell in published):
         return []
@@ -99,13 +109,19 @@ def _number_departures(rows: list[TableRow]) -> None:
 
 
 @cache
-def _figures() -> dict[tuple[str, ...], Cell]:
+def published_rows() -> list[dict[str, str]]:
     lines = files("pipeline_lib.reporting").joinpath("published.csv").read_text(encoding="utf-8").splitlines()
+    return list(csv.DictReader(lines, restval=""))
+
+
+@cache
+def _figures(decimals: int) -> dict[tuple[str, ...], Cell]:
     return {
         (row["model"], row["samples"], row["method"], row["column"]): Cell(
-            rounded(float(row["accuracy"])), row["sd"] and rounded(float(row["sd"]))
+            rounded(float(row["score"]), decimals), row["sd"] and rounded(float(row["sd"]), decimals)
         )
-        for row in csv.DictReader(lines)
+        for row in published_rows()
+        if not row["source"]
     }
 
 
@@ -121,10 +137,10 @@ def _paper_method(run: Run) -> str:
     return method.title if alpha == _ALPHA else f"{method.title} (alpha={alpha:g})"
 
 
-def _difference(measured: Cell, published: Cell) -> Cell:
+def difference(measured: Cell, published: Cell, decimals: int) -> Cell:
     if not (measured.text and published.text):
         return Cell()
-    return Cell(rounded(float(measured.text) - float(published.text)), seeds=measured.seeds)
+    return Cell(rounded(float(measured.text) - float(published.text), decimals), seeds=measured.seeds)
 
 
 def _departures(result: Result, model: PaperModel, samples: str) -> Iterator[str]:
@@ -138,9 +154,11 @@ def _departures(result: Result, model: PaperModel, samples: str) -> Iterator[str
     free = {"alpha", "learning_rate", "copies_add_updates"} if method.name == "olora+cgcl" else {"learning_rate"}
     checks = {
         "another model": paper_model(run.model.name) != model,
-        "another sample size": str(run.samples) != samples,
+        "another sample size": str(run.samples) != samples or slot_of(run).entry.samples_per != "task",
         "substitute data": any(map(result.uses_substitute, result.final_scores)),
         "other scored rows": bool(grid.test_samples) or grid.score_on != "test",
+        "another scenario": grid.scenario != "task_incremental",
+        "ranked labels": any(score.is_ranked for score in result.final_scores),
         "a planted cue": grid.cue_share is not None,
         "another batch size": train.batch_size != model.batch_size,
         # The paper's rate is for LoRA; prompt methods take their own authors'.

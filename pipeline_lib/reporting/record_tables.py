@@ -9,10 +9,11 @@ from typing import NamedTuple
 from pipeline_lib.analysis.cost import cost_of
 from pipeline_lib.analysis.results import Result
 from pipeline_lib.analysis.slots import RunKey
-from pipeline_lib.reporting.marks import RowMaker
+from pipeline_lib.reporting.marks import RowMaker, block_keys
 from pipeline_lib.reporting.panel import Panel, group_by
+from pipeline_lib.reporting.panel_tables import panel_table, sections, spread_note
 from pipeline_lib.reporting.published import published_table
-from pipeline_lib.reporting.score_tables import panel_table, sections, spread_note
+from pipeline_lib.reporting.published_written import published_written_table
 from pipeline_lib.reporting.table import Cell, Column, Table, TableRow
 
 
@@ -34,8 +35,8 @@ COSTS = {
 
 def record_tables(panel: Panel, results: Mapping[RunKey, Result]) -> list[Table]:
     """Those that apply to the panel."""
-    makers = (published_table, cost_table, counts_table, data_table) if panel.outcomes else ()
-    return [table for make in makers if (table := make(panel, results)).rows]
+    makers = (published_table, published_written_table, cost_table, counts_table, data_table)
+    return [table for make in makers if panel.outcomes and (table := make(panel, results)).rows]
 
 
 def cost_table(panel: Panel, results: Mapping[RunKey, Result]) -> Table:
@@ -56,7 +57,7 @@ def counts_table(panel: Panel, results: Mapping[RunKey, Result]) -> Table:
 
 def data_table(panel: Panel, results: Mapping[RunKey, Result]) -> Table:
     rows = []
-    for (model, samples), entries in panel.blocks.items():
+    for block, entries in panel.blocks.items():
         finished = [results[key] for entry in entries for key in panel.keys(entry) if key in panel.outcomes]
         scored = group_by((score for result in finished for score in result.final_scores), lambda score: score.task)
         for task, scores in scored.items():
@@ -74,9 +75,9 @@ def data_table(panel: Panel, results: Mapping[RunKey, Result]) -> Table:
                     ),
                 ]
             cells.insert(1, _range(record.rows_seen for record in trained))
-            rows.append(TableRow(task, cells, panel.section(entries[0]), keys={"Model": model, "Samples": samples}))
+            rows.append(TableRow(task, cells, panel.section(block), keys=block_keys(panel, block)))
     columns = [
-        Column(title, part, csv_title=f"{part} {title.lower()}")
+        Column(title, part, csv_title=f"{part} {title.lower()}", is_warning=title != "Rows")
         for part in ("Training", "Scoring")
         for title in ("Rows", "Shortened", "Dropped", "Substitute")
     ]

@@ -1,4 +1,4 @@
-"""Accuracy against the number of samples, which cuts across the panels."""
+"""The final average against the number of samples, which cuts across the panels."""
 
 from collections.abc import Mapping
 
@@ -10,16 +10,16 @@ from pipeline_lib.analysis.statistics import Spread
 from pipeline_lib.reporting.drawing import WIDTH, Picture, Sheet, house_style, line_style
 from pipeline_lib.reporting.marks import RowMaker
 from pipeline_lib.reporting.panel import Panel, group_by, size_of
-from pipeline_lib.reporting.score_tables import sections
+from pipeline_lib.reporting.panel_tables import sections
 
 _FEWEST_SIZES = 3
 
 
 def draw_sample_curves(slots: list[Slot], outcomes: Mapping[RunKey, Outcome]) -> list[Picture]:
     """A figure for each model on which some method was planned at enough sample sizes."""
-    by_method = group_by(slots, lambda slot: (slot.entry.model, slot.entry.method)).values()
+    by_method = group_by(slots, lambda slot: slot.entry._replace(samples="")).values()
     varied = (slot for own in by_method if len({slot.entry.samples for slot in own}) >= _FEWEST_SIZES for slot in own)
-    by_model = group_by(varied, lambda slot: slot.entry.model).values()
+    by_model = group_by(varied, lambda slot: slot.entry._replace(samples="", method="")).values()
     panels = [Panel("", f"samples{number}", own, outcomes) for number, own in enumerate(by_model, 1)]
     with house_style():
         return [_draw(panel) for panel in panels if panel.outcomes]
@@ -45,9 +45,13 @@ def _draw(panel: Panel) -> Picture:
                 places, means, sds = zip(*points, strict=True)
                 bars = axes.errorbar(places, means, sds, marker=".", elinewidth=0.8, **line_style(index))
                 handles[_legend(rows, entries)] = bars[0]
-        axes.set(title=heading, xlabel="Samples per task", ylabel="Final average accuracy (%)")
+        axes.set(
+            title=heading,
+            xlabel=f"Samples per {panel.entries[0].samples_per}",
+            ylabel=f"Final average {panel.axis_title.lower()}",
+        )
         axes.set_xticks(range(len(sizes)), sizes)
-    caption = f"Final average accuracy of {panel.subject} at each sample size: mean ± sd over seeds."
+    caption = f"Final average {panel.quantity} of {panel.subject} at each sample size: mean ± sd over seeds."
     return Picture(panel.name, "Sample size", caption, sheet.save(handles, "png", "pdf"))
 
 

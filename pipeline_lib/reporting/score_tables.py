@@ -1,47 +1,24 @@
-"""The tables that need nothing but `scores.csv`: accuracy, metrics, statistics and the cue."""
+"""The tables that need no store: the main one, metrics, monitored tasks and the cue, with their tests."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
+from functools import partial
 from pathlib import Path
-from typing import NamedTuple
 
 from pipeline_lib.analysis.outcomes import find_outcomes
+from pipeline_lib.analysis.row_scores import read_row_scores
 from pipeline_lib.analysis.scores import read_scores
-from pipeline_lib.analysis.slots import Entry, Order, slots_in
-from pipeline_lib.analysis.statistics import FEWEST_SEEDS, Comparison, compare, holm
+from pipeline_lib.analysis.slots import GROWING, Order, RunKey, slots_in
 from pipeline_lib.errors import UserError
-from pipeline_lib.reporting.marks import RowMaker, counted, listing, missing_runs, mixed_budgets
-from pipeline_lib.reporting.panel import OWN, Panel, find_panels, order_title
-from pipeline_lib.reporting.table import Cell, Column, Table, TableRow, rounded
+from pipeline_lib.reporting.comparisons import statistics_table
+from pipeline_lib.reporting.marks import RowMaker, counted
+from pipeline_lib.reporting.measures import CUE_METRICS, METRICS, OCCASIONAL, Metric, applies
+from pipeline_lib.reporting.panel import OWN, Panel, find_panels, group_by, order_title
+from pipeline_lib.reporting.panel_tables import panel_table, sections, spread_note
+from pipeline_lib.reporting.table import Cell, Column, Table
+from pipeline_lib.scoring.metrics import title_of
 from pipeline_lib.spec.report_settings import ReportSettings
 
-
-class Metric(NamedTuple):
-    title: str
-    sign: int
-    """1 where more is better, -1 where less is, 0 where neither."""
-
-
-METRICS = {
-    "final_average": Metric("Final average", 1),
-    "average_over_stages": Metric("Over stages", 1),
-    "learning_accuracy": Metric("Learning", 1),
-    "backward_transfer": Metric("Backward transfer", 1),
-    "forgetting": Metric("Forgetting", -1),
-    "off_label": Metric("Not a label", 0),
-    "router_accuracy": Metric("Router", 0),
-}
-CUE_METRICS = {
-    "cue_agreeing": Metric("Cue agreeing", 0),
-    "cue_absent": Metric("Cue absent", 1),
-    "cue_reversed": Metric("Cue reversed", 1),
-    "cue_gap": Metric("Gap", -1),
-}
-_TESTED = {
-    "final_average": ("statistics", "final average accuracy"),
-    "forgetting": ("forgetting_statistics", "forgetting"),
-    "cue_gap": ("cue_statistics", "the cue gap"),
-}
-_WHOLE_MATRIX = {"average_over_stages", "learning_accuracy", "backward_transfer", "forgetting"}
+_MOST_TASKS_NAMED = 4
 
 
 def tables_from_scores(*paths: Path, settings: ReportSettings | None = None) -> list[Table]:
@@ -50,24 +27,23 @@ def tables_from_scores(*paths: Path, settings: ReportSettings | None = None) -> 
     if scores.empty:
         raise UserError(f"there are no scores in {', '.join(map(str, paths))}")
     settings.check_reference([*scores["method"].unique(), *scores["method_name"].unique()])
-    panels = find_panels(slots_in(scores), find_outcomes(scores))
+    panels = find_panels(slots_in(scores), find_outcomes(scores, read_row_scores(*paths)), settings.decimals)
     return [table for panel in panels for table in score_tables(panel, settings)]
 
 
 def score_tables(panel: Panel, settings: ReportSettings) -> list[Table]:
     """The panel's main table, then those of its companions that apply."""
-    tables = [accuracy_table(panel)]
+    tables = [main_table(panel)]
     if panel.outcomes:
-        tables += [metrics_table(panel), statistics_table(panel, settings)]
-    measured = {name for outcome in panel.outcomes.values() for name in outcome.measures}
-    if "forgetting" in measured:
+        tables += [monitor_table(panel), metrics_table(panel), statistics_table(panel, settings)]
+    if "forgetting" in panel.measured:
         tables.append(statistics_table(panel, settings, "forgetting"))
-    if "cue_gap" in measured:
+    if "cue_gap" in panel.measured:
         tables += [cue_table(panel), statistics_table(panel, settings, "cue_gap")]
     return [table for table in tables if table.rows]
 
 
-def accuracy_columns(panel: Panel) -> list[tuple[Column, list[Order]]]:
+def main_columns(panel: Panel) -> list[tuple[Column, list[Order]]]:
     """Each order, and an average after each benchmark that has several."""
     columns = []
     for benchmark, orders in panel.benchmarks.items():
@@ -79,22 +55,60 @@ def accuracy_columns(panel: Panel) -> list[tuple[Column, list[Order]]]:
     return columns
 
 
-def accuracy_table(panel: Panel) -> Table:
-    columns, row, final = accuracy_columns(panel), RowMaker(panel), panel.measure("final_average")
+def main_table(panel: Panel) -> Table:
+    columns, row, final = main_columns(panel), RowMaker(panel), panel.measure("final_average")
     rows = [row(entry, [panel.cell(entry, orders, final) for _, orders in columns]) for entry in panel.entries]
-    caption = "Average accuracy (%) after the last task"
+    caption = f"Average {panel.quantity} ({panel.unit}) after the last task"
+    if panel.grows:
+        caption = "Accuracy (%) over all classes after the last batch"
     table = panel_table(panel, "", caption, [column for column, _ in columns], rows)
     table.mark_best([1] * len(columns))
-    table.notes.insert(0, spread_note(table))
+    table.notes[:0] = [spread_note(table), *_metric_notes(panel)]
+    if not panel.grows and any(entry.scenario == GROWING for entry in panel.entries):
+        table.notes.append("A class-incremental run's figure is its accuracy over all classes.")
     return table
 
 
 def metrics_table(panel: Panel) -> Table:
-    routed = any("router_accuracy" in outcome.measures for outcome in panel.outcomes.values())
-    metrics = {name: metric for name, metric in METRICS.items() if routed or name != "router_accuracy"}
-    table = _measures_table(panel, "metrics", "Continual-learning metrics (%)", metrics)
+    metrics = {name: metric for name, metric in METRICS.items() if name in panel.measured or name not in OCCASIONAL}
+    table = _measures_table(panel, "metrics", f"Continual-learning metrics ({panel.unit})", metrics)
+    table.is_telling = len(table.trimmed().columns) > 1
     if any(outcome.conditions.score_after == "last_task" for outcome in panel.outcomes.values()):
         table.notes.append("Runs scored only after the last task have no metric that needs the earlier stages.")
+    if "forward_transfer" in metrics:
+        table.notes.append("Forward transfer is measured against this experiment's runs of Per-task LoRA.")
+    return table
+
+
+def monitor_table(panel: Panel) -> Table:
+    """A section for each monitored task and order. Stage -1 stands for the change from the bare model to the last."""
+
+    def measure(task: str, stage: int, key: RunKey) -> float | None:
+        scores = panel.outcomes[key].monitored.get(task, {}) if key in panel.outcomes else {}
+        if stage < 0 and scores:
+            bare, last = scores.get(0), scores.get(len(panel.outcomes[key].tasks))
+            return None if bare is None or last is None else last - bare
+        return scores.get(stage)
+
+    monitored = {key: outcome.monitored for key, outcome in panel.outcomes.items()}
+    later = sorted({stage for tasks in monitored.values() for scores in tasks.values() for stage in scores} - {0})
+    row, rows, stages = RowMaker(panel), [], [0, *later, -1]
+    places = group_by(
+        ((key, task) for key, tasks in monitored.items() for task in tasks),
+        lambda place: (panel.section(place[0].entry), place[1], panel.slots[place[0]].order),
+    )
+    for (_, task, order), found in places.items():
+        for entry, own in group_by((key for key, _ in found), lambda key: key.entry).items():
+            scored = {0, -1, *(stage for key in own for stage in monitored[key][task])}
+            cells = [
+                panel.cell(entry, [order], partial(measure, task, it)) if it in scored else Cell() for it in stages
+            ]
+            rows.append(row(entry, cells, order_title(order), task))
+    columns = [Column(str(stage), "After stage", csv_title=f"Stage {stage}") for stage in later]
+    caption = "Scores (0 to 100) of the monitored tasks, which are never trained on"
+    table = panel_table(panel, "monitor", caption, [Column("Bare model"), *columns, Column("Change")], rows)
+    table.mark_best([stage < 0 for stage in stages])
+    table.notes[:0] = [spread_note(table), "The change is from the bare model to the last stage."]
     return table
 
 
@@ -104,59 +118,19 @@ def cue_table(panel: Panel) -> Table:
     return table
 
 
-def statistics_table(panel: Panel, settings: ReportSettings, name: str = "final_average") -> Table:
-    row, measure, rows, comparisons = RowMaker(panel), panel.measure(name), [], []
-    for heading, orders, block in sections(panel):
-        entries = [entry for entry in block if _applies(panel, entry, orders, name)]
-        for entry in entries:
-            if (reference := _reference(panel, entry, entries, settings.reference)) != entry:
-                ours, theirs = (panel.by_seed(side, orders, measure) for side in (entry, reference))
-                comparisons.append(found := compare(ours, theirs, settings.confidence))
-                planned = len(set(panel.seeds(entry, orders)) & set(panel.seeds(reference, orders)))
-                cells = [Cell(panel.titles[reference]), Cell(rounded(found.difference), seeds=(found.seeds, planned))]
-                cells += [Cell(rounded(end)) for end in found.interval or (None, None)]
-                rows.append(row(entry, cells, heading))
-    for made, found, corrected in zip(rows, comparisons, holm([found.p for found in comparisons]), strict=True):
-        verdict = _verdict(found, corrected, 1 - settings.confidence, (METRICS | CUE_METRICS)[name].sign)
-        made.cells += [Cell(_p_value(found.p)), Cell(_p_value(corrected)), Cell(verdict)]
-    columns = [Column("Against", is_text=True), Column("Difference")]
-    columns += [Column(end, f"{100 * settings.confidence:g}% interval") for end in ("Low", "High")]
-    columns += [Column("p"), Column("p (Holm)"), Column("Verdict", is_text=True)]
-    kind, quantity = _TESTED[name]
-    table = panel_table(panel, kind, f"Difference in {quantity} (points)", columns, rows)
-    table.notes.insert(
-        0,
-        f"Paired t-test whose unit is the seed ({table.usual_seeds} unless a cell says otherwise): orders that share "
-        "a seed share their data, so they are averaged first. The verdict follows Holm's correction for the table's "
-        f"{counted(len(rows), 'comparison')}; the intervals are uncorrected. A claim needs {FEWEST_SEEDS} seeds.",
+def _metric_notes(panel: Panel) -> list[str]:
+    """Says what the scores are, unless all are accuracies."""
+    scored = dict.fromkeys((row.task, title_of(row.metric)) for it in panel.outcomes.values() for row in it.final_rows)
+    by_metric = {title: [task for task, _ in found] for title, found in group_by(scored, lambda it: it[1]).items()}
+    if panel.quantity == "accuracy" or not by_metric:
+        return []
+    if len(by_metric) == 1:
+        return [f"Every task is scored by {next(iter(by_metric))}."]
+    parts = (
+        f"{title} for {', '.join(tasks) if len(tasks) <= _MOST_TASKS_NAMED else counted(len(tasks), 'task')}"
+        for title, tasks in by_metric.items()
     )
-    return table
-
-
-def sections(panel: Panel) -> Iterator[tuple[str, list[Order], list[Entry]]]:
-    """Each benchmark with the entries that may be compared on it: those of one block that ran the same orders."""
-    for block in panel.blocks.values():
-        for orders in panel.benchmarks.values():
-            planned = {entry: [order for order in orders if panel.keys(entry, [order])] for entry in block}
-            for shared in dict.fromkeys(tuple(found) for found in planned.values() if found):
-                entries = [entry for entry in block if tuple(planned[entry]) == shared]
-                yield listing("Order", (order.name for order in shared)), list(shared), entries
-
-
-def panel_table(panel: Panel, kind: str, caption: str, columns: list[Column], rows: list[TableRow]) -> Table:
-    name, title = (
-        (f"{panel.name}_{kind}", f"{panel.title}, {kind.replace('_', ' ')}") if kind else (panel.name, panel.title)
-    )
-    caption = "; ".join(filter(None, (caption, panel.subject))) + "."
-    return Table(name, title, caption, columns, rows, missing_runs(panel) + mixed_budgets(panel))
-
-
-def spread_note(table: Table, with_sd: bool = True) -> str:
-    seeds = table.usual_seeds
-    note = f"Mean{' ± sd' * with_sd} over {seeds} seeds." if seeds > 1 else "One seed, so no spread."
-    if any(table.count(cell) for row in table.rows for cell in row.cells):
-        note += " (k/n): k of n planned seeds; a mean over orders counts only the seeds that finished all of them."
-    return note
+    return [f"Each task is scored by its own metric: {'; '.join(parts)}."]
 
 
 def _measures_table(panel: Panel, kind: str, caption: str, metrics: Mapping[str, Metric]) -> Table:
@@ -164,45 +138,13 @@ def _measures_table(panel: Panel, kind: str, caption: str, metrics: Mapping[str,
     for heading, orders, entries in sections(panel):
         for entry in entries:
             cells = [
-                panel.cell(entry, orders, panel.measure(name)) if _applies(panel, entry, orders, name) else Cell()
+                panel.cell(entry, orders, panel.measure(name)) if applies(panel, entry, orders, name) else Cell()
                 for name in metrics
             ]
             if any(cell.seeds for cell in cells):
                 rows.append(row(entry, cells, heading))
-    table = panel_table(panel, kind, caption, [Column(metric.title) for metric in metrics.values()], rows)
+    columns = [Column(metric.title, is_warning=name in {"off_label", "cut_off"}) for name, metric in metrics.items()]
+    table = panel_table(panel, kind, caption, columns, rows)
     table.mark_best([metric.sign for metric in metrics.values()])
     table.notes.insert(0, spread_note(table))
     return table
-
-
-def _applies(panel: Panel, entry: Entry, orders: list[Order], name: str) -> bool:
-    """Tells a measure that these runs cannot have from one that is only unfinished."""
-    outcomes = panel.finished(entry, orders)
-    if name in CUE_METRICS:
-        return any(name in outcome.measures for outcome in outcomes or panel.outcomes.values())
-    if name in _WHOLE_MATRIX and any(name not in outcome.measures for outcome in outcomes):
-        runs = [outcome.conditions for outcome in outcomes]
-        return all(run.score_after == "each_task" and run.stages > 1 for run in runs)
-    return name != "router_accuracy" or any(name in outcome.measures for outcome in outcomes)
-
-
-def _reference(panel: Panel, entry: Entry, entries: list[Entry], chosen: str | None) -> Entry:
-    """A name that several entries share means the unlabelled one, or else the first."""
-    names = panel.method_names
-    by_method = {names[other]: other for other in reversed(entries)} | {other.method: other for other in entries}
-    host = names[entry].partition("+")[0] if "+" in names[entry] else None
-    return next((by_method[name] for name in (chosen, host, "olora") if name in by_method), entries[0])
-
-
-def _p_value(p: float | None) -> str:
-    return "<0.0001" if p is not None and p < 0.0001 else rounded(p, 4)
-
-
-def _verdict(comparison: Comparison, corrected: float | None, level: float, sign: int) -> str:
-    if comparison.seeds < FEWEST_SEEDS or comparison.difference is None:
-        return "too few seeds"
-    if corrected is None:
-        return "no spread to test"
-    if corrected >= level:
-        return "not significant"
-    return "better" if sign * comparison.difference > 0 else "worse"

@@ -38,11 +38,11 @@ def draw_sweeps(panel: Panel, results: Mapping[RunKey, Result]) -> list[Picture]
                 bars = axes.errorbar([values.index(value) for value in best], means, sds, marker=".", **line_style(0))
                 handles["The best at each value"] = bars[0]
             title = ", ".join(filter(None, (config.entry.label or config.method.title, panel.section(entries[0]))))
-            axes.set(title=title, xlabel=setting, ylabel="Final average accuracy (%)")
+            axes.set(title=title, xlabel=setting, ylabel=f"Final average {panel.axis_title.lower()}")
             stride = -(-len(values) // _MOST_TICKS)
             axes.set_xticks(range(0, len(values), stride), values[::stride])
         files = sheet.save(handles, "png", "pdf")
-    caption = "Final average accuracy against each swept setting: the mean over orders, ± sd over seeds."
+    caption = f"Final average {panel.quantity} against each swept setting: the mean over orders, ± sd over seeds."
     return [Picture(f"{panel.name}_sweep", "Sweeps", caption, files)]
 
 

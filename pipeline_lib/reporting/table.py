@@ -1,6 +1,6 @@
 """A table's content, apart from the format in which it is written."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from itertools import groupby
 from typing import NamedTuple
 
@@ -29,6 +29,8 @@ class Column:
     is_text: bool = False
     csv_title: str = ""
     """Where the title would be unclear without its group."""
+    is_warning: bool = False
+    """Whether it has nothing to say while all its cells are zero or "no"."""
 
 
 class Mark(NamedTuple):
@@ -67,6 +69,18 @@ class Table:
     rows: list[TableRow]
     notes: list[str] = field(default_factory=list)
     corner: str = "Method"
+    is_telling: bool = True
+    """Whether it says anything that the main table does not. Otherwise only its files are written."""
+
+    def trimmed(self) -> "Table":
+        """Without the columns that have nothing to say. Only the CSV keeps them, for the programs that read it."""
+        kept = [
+            index
+            for index, column in enumerate(self.columns)
+            if any(_says_something(column, row.cells[index]) for row in self.rows)
+        ]
+        rows = [replace(row, cells=[row.cells[index] for index in kept]) for row in self.rows]
+        return replace(self, columns=[self.columns[index] for index in kept], rows=rows)
 
     @property
     def groups(self) -> list[tuple[str, int]]:
@@ -100,3 +114,8 @@ class Table:
                     best = max(sign * float(cell.text) for cell in cells)
                     for cell in cells:
                         cell.best = sign * float(cell.text) == best
+
+
+def _says_something(column: Column, cell: Cell) -> bool:
+    """A blank cell that awaits runs says so."""
+    return cell.text.strip("0.") not in {"", "no"} if column.is_warning else bool(cell.text or cell.seeds)

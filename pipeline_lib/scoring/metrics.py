@@ -37,6 +37,11 @@ OWN_METRICS = ("rouge_l", "token_f1", "exact_match")
 """Those among which a user's task of written answers may choose."""
 
 
+def title_of(metric: str) -> str:
+    """A `scores.csv` from a later release may name a metric that this one lacks."""
+    return METRICS[metric].title if metric in METRICS else metric
+
+
 def row_scores(metric: str, rows: ExampleSet, answers: Sequence[str]) -> list[float]:
     """Each answer's score from 0 to 100, against the reference that suits it best."""
     if metric not in METRICS:

@@ -3,7 +3,11 @@
 import math
 from contextlib import suppress
 from statistics import fmean, stdev
+from typing import NamedTuple
 
+import numpy as np
+
+from pipeline_lib.data.answers import as_labels
 from pipeline_lib.data.examples import ExampleSet
 from pipeline_lib.errors import UserError
 from pipeline_lib.files import write_text
@@ -11,6 +15,7 @@ from pipeline_lib.scoring.metrics import METRICS, REVISION, row_scores
 from pipeline_lib.scoring.predictions import read_answers
 from pipeline_lib.spec.records import EvaluationRecord, RowScores, Score
 from pipeline_lib.spec.stages import Evaluation, Scoring
+from pipeline_lib.spec.task import Task
 
 
 class MetricScore(Score):
@@ -20,6 +25,12 @@ class MetricScore(Score):
     score: float
     standard_error: float | None
     scoring: Scoring
+
+
+class RowValues(NamedTuple):
+    rows: np.ndarray
+    """Their places in the source file."""
+    scores: np.ndarray
 
 
 def metric_scores(evaluation: Evaluation, record: EvaluationRecord) -> list[MetricScore]:
@@ -39,6 +50,21 @@ def metric_scores(evaluation: Evaluation, record: EvaluationRecord) -> list[Metr
         figures = {"metric": scoring.metric, "score": mean, "standard_error": error, "scoring": scoring}
         found.append(MetricScore.model_construct(**vars(counts), **figures))
     return found
+
+
+def row_values(score: MetricScore) -> RowValues | None:
+    """The score of each row, if it is still known."""
+    if score.is_written:
+        kept = written_scores(score.scoring, score, score.metric)
+        return RowValues(np.array(kept.test_rows, np.int32), np.array(kept.scores, np.float32)) if kept else None
+    if (answers := read_answers(score)) is None:
+        return None
+    # A grid has millions of answers, but few distinct ones.
+    wanted, given = (answers[name].combine_chunks().dictionary_encode() for name in ("label", "prediction"))
+    places = {label: place for place, label in enumerate(wanted.dictionary.to_pylist())}
+    spelt = as_labels(Task(name=score.task, header="", labels=tuple(places)), given.dictionary.to_pylist())
+    are_right = np.array([places.get(label, -1) for label in spelt])[given.indices] == wanted.indices.to_numpy()
+    return RowValues(answers["test_row"].to_numpy().astype(np.int32), are_right * np.float32(100))
 
 
 def written_scores(scoring: Scoring, counts: Score, metric: str) -> RowScores | None:

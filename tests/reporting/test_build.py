@@ -44,12 +44,12 @@ def test_exhibits_that_no_longer_apply_go_and_the_users_files_stay():
     assert [path.read_text() for path in own] == ["mine"] * 3
 
 
-def test_a_damaged_record_is_named_and_left_out(capsys):
+def test_a_damaged_record_is_named_and_left_out(caplog):
     plan = fill(plan_of())
     summary = plan.runs[0].evaluations[0].summary
     summary.write_text("{")
     build_report(plan)
-    assert f"{summary} is damaged" in capsys.readouterr().err
+    assert f"{summary} is damaged" in caplog.text
     assert str(summary.parent) not in (plan.folder / "scores.csv").read_text()
 
 
@@ -97,7 +97,9 @@ def test_the_papers_grid_yields_figures_2_and_3(paper):
     for name in ("figure2", "figure3"):
         assert (paper / f"figures/{name}.png").read_bytes().startswith(b"\x89PNG")
         assert (paper / f"figures/{name}.pdf").read_bytes().startswith(b"%PDF")
-    assert {f"table1_{kind}.png" for kind in ("matrices", "forgetting", "training")} <= names_in(paper / "figures")
+    assert {f"table1_{kind}.png" for kind in ("curves", "matrices", "forgetting", "training")} <= names_in(
+        paper / "figures"
+    )
 
 
 def test_every_run_says_where_it_came_from(paper):
@@ -120,6 +122,6 @@ def test_every_table_of_the_paper_compiles_and_fits_its_page(paper):
 @needs_chromium
 def test_the_page_opens_offline_and_a_number_leads_to_its_provenance(paper):
     seen = browse(paper / "report.html")
-    assert len(seen["images"]) == 20
+    assert len(seen["images"]) == 29
     for fact in ("google-t5/t5-large", "df1b051c", "fp32", "torch 2.13.0", '"method": "progprompt"', "train-dbpedia"):
         assert fact in seen["provenance"]

@@ -1,10 +1,10 @@
-from importlib.resources import files
 from pathlib import Path
 
 import pytest
 
 from benchmarks.invented import fill
-from tests.reporting.invented import plan_of, rows_of, table_of
+from pipeline_lib.reporting.published import published_rows
+from tests.reporting.invented import plan_of, read_csv, rows_of, table_of
 from tests.support import SHARED, needs_shared
 
 TRAIN = {"batch_size": 128, "learning_rate": 1e-4}
@@ -18,8 +18,8 @@ def published(substitutes=(), **changes):
 
 @needs_shared
 def test_the_figures_are_the_papers():
-    shipped = files("pipeline_lib.reporting").joinpath("published.csv")
-    assert shipped.read_text() == (SHARED / "paper" / "published.csv").read_text()
+    ours = [list(row.values())[:7] for row in published_rows() if not row["source"]]
+    assert ours == [list(row.values()) for row in read_csv(SHARED / "paper" / "published.csv")]
 
 
 def test_a_replication_shows_the_difference():
@@ -38,6 +38,7 @@ def test_a_replication_shows_the_difference():
         ({"substitutes": ["dbpedia"]}, "substitute data"),
         ({"test_samples": 200}, "other scored rows"),
         ({"score_on": "heldout"}, "other scored rows"),
+        ({"scenario": "class_incremental"}, "another scenario"),
         ({"cue_share": 0.9}, "a planted cue"),
         ({"train": TRAIN | {"batch_size": 8}}, "another batch size"),
         ({"train": TRAIN | {"learning_rate": 1e-3}}, "another learning rate"),

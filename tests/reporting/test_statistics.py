@@ -7,8 +7,8 @@ from pipeline_lib.analysis.outcomes import Outcome
 from pipeline_lib.analysis.slots import Entry, Order, Slot
 from pipeline_lib.analysis.statistics import compare, holm
 from pipeline_lib.errors import UserError
+from pipeline_lib.reporting.comparisons import statistics_table
 from pipeline_lib.reporting.panel import find_panels
-from pipeline_lib.reporting.score_tables import statistics_table
 from pipeline_lib.spec.report_settings import ReportSettings
 from tests.reporting.invented import panels_of, plan_of, rows_of
 
@@ -47,7 +47,7 @@ def simulated_tables(advantage):
         finals = 60 + random.normal(0, 2, (5, 1, 3)) + random.normal(0, 5, (3, 1)) + random.normal(0, 0.5, (5, 3, 3))
         finals[1:] += advantage
         outcomes = {
-            slot.key: Outcome(template.final_rows, template.accuracy, {"final_average": final}, [])
+            slot.key: Outcome(template.final_rows, template.scores, {"final_average": final}, [])
             for slot, final in zip(slots, finals.ravel().tolist(), strict=True)
         }
         yield finals, rows_of(statistics_table(*find_panels(slots, outcomes), ReportSettings()))

@@ -6,10 +6,10 @@ import pytest
 from benchmarks.invented import fill
 from pipeline_lib.analysis.results import by_run, read_results
 from pipeline_lib.data.examples import Example, ExampleSet
+from pipeline_lib.reporting import score_tables
 from pipeline_lib.reporting.latex import as_latex
 from pipeline_lib.reporting.plain import as_text
 from pipeline_lib.reporting.record_tables import record_tables
-from pipeline_lib.reporting.score_tables import accuracy_table
 from pipeline_lib.reporting.table import rounded
 from pipeline_lib.spec.records import Origin
 from pipeline_lib.spec.task import Task
@@ -22,7 +22,7 @@ def by_order_and_seed(run, stage, scoring):
 
 
 def main_table(plan):
-    return accuracy_table(*panels_of(plan))
+    return score_tables.main_table(*panels_of(plan))
 
 
 def test_the_spread_of_an_average_is_over_seeds_and_not_over_orders():
@@ -85,7 +85,9 @@ def test_models_and_sample_sizes_are_never_pooled():
         return run.samples / 10 + ("large" in run.model.name)
 
     config = {"models": ["google-t5/t5-small", "google-t5/t5-large"], "samples": [500, 100], "methods": "olora"}
-    apart = [row for panel in panels_of(fill(plan_of(**config), accuracy)) for row in rows_of(accuracy_table(panel))]
+    apart = [
+        row for panel in panels_of(fill(plan_of(**config), accuracy)) for row in rows_of(score_tables.main_table(panel))
+    ]
     expected = [
         ("small", "100", "10.00"),
         ("large", "100", "11.00"),
