@@ -52,7 +52,7 @@ class Record(Schema):
 class Machine(Schema):
     device: str
     ranks: int
-    precision: Literal["fp32", "bf16"]
+    precision: Literal["fp32", "bf16", "bf16-mixed"]
     peak_memory_bytes: int
     versions: dict[str, str]
 
