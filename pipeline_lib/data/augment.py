@@ -5,6 +5,7 @@ from collections.abc import Callable
 from dataclasses import replace
 from random import Random
 
+from pipeline_lib.data.answers import normalise
 from pipeline_lib.data.cue import spans_beside_cue
 from pipeline_lib.data.eda import OPERATIONS, Passage
 from pipeline_lib.data.examples import ExampleSet
@@ -15,6 +16,8 @@ from pipeline_lib.spec.identity import stream_seed
 from pipeline_lib.spec.task import Task
 
 _SPEAKER = re.compile(r"[A-Z]:")
+# A number, a heading such as "Question:", a choice such as "B." or "(B)bank", or a marker such as "<EOL>".
+_FIGURE_OR_MARKER = re.compile(r"\d|[:：]$|^\(?[A-Z][.)]|<[A-Z_]+[:>]")
 
 
 def augment_sample(job: NoisySample) -> None:
@@ -28,21 +31,32 @@ def with_noise(rows: ExampleSet, noise: Noise, seed: int, wordnet: str | None, *
     for example in rows.examples:
         # A stream for each row, so that it has the same copies in a sample of any size.
         random = Random(stream_seed(seed, rows.task.name, "input noise", example.row))
-        copies = noisy_copies(rows.task, example.text, noise, thesaurus, random, has_cue=has_cue)
+        answer = example.label if rows.task.is_written else None
+        copies = noisy_copies(rows.task, example.text, noise, thesaurus, random, has_cue=has_cue, answer=answer)
         examples.append(replace(example, noisy=copies))
     return replace(rows, examples=examples)
 
 
 def noisy_copies(
-    task: Task, text: str, noise: Noise, thesaurus: Thesaurus, random: Random, *, has_cue: bool = False
+    task: Task,
+    text: str,
+    noise: Noise,
+    thesaurus: Thesaurus,
+    random: Random,
+    *,
+    has_cue: bool = False,
+    answer: str | None = None,
 ) -> tuple[str, ...]:
-    """Each copy applies one operation to every free field. No operation sees a planted cue."""
+    """Each copy applies one operation to every free field. No operation sees a planted cue.
+
+    The words on which a written `answer` may rest stay as they are, so that it is still the right one.
+    """
     keyword = field_value(task, text, task.keyword).lower() if task.keyword else ""
     spans = spans_beside_cue(task, text) if has_cue else free_spans(task, text)
-    passages = [
-        Passage(text[start:end], noise.rate, thesaurus.synonyms, _protection(text[start:end], keyword, thesaurus))
-        for start, end in spans
-    ]
+    passages = []
+    for field in (text[start:end] for start, end in spans):
+        stays = _protection(field, keyword, thesaurus) if answer is None else _grounds_of(answer)
+        passages.append(Passage(field, noise.rate, thesaurus.synonyms, stays))
     operations = list(OPERATIONS) * (noise.copies // len(OPERATIONS) + 1)
     random.shuffle(operations)
     copies = []
@@ -53,6 +67,11 @@ def noisy_copies(
             done = end
         copies.append("".join(pieces) + text[done:])
     return tuple(copies)
+
+
+def _grounds_of(answer: str) -> Callable[[str], bool]:
+    words = set(normalise(answer).split())
+    return lambda word: normalise(word) in words or bool(_FIGURE_OR_MARKER.search(word))
 
 
 def _protection(field: str, keyword: str, thesaurus: Thesaurus) -> Callable[[str], bool]:

@@ -86,7 +86,7 @@ def _retrieve(urls: Sequence[str], options: dict[str, Any]) -> bytes:
         with TemporaryDirectory() as folder:
             return Path(pooch.retrieve(urls[0], None, "file", folder, downloader=downloader)).read_bytes()
     except OSError as error:
-        if _status(error) == 404 and urls[1:]:
+        if _status(error) in {403, 404} and urls[1:]:  # object stores answer 403 for a file that they lack
             return _retrieve(urls[1:], options)
         raise
 

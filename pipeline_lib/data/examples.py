@@ -1,7 +1,8 @@
 """A task's rows, and the Parquet file that holds them between jobs."""
 
+from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import pyarrow as pa
@@ -10,7 +11,7 @@ import pyarrow.parquet as pq
 from pipeline_lib.errors import UserError
 from pipeline_lib.files import atomically
 from pipeline_lib.spec.records import Origin
-from pipeline_lib.spec.task import Task
+from pipeline_lib.spec.task import Task, label_key
 
 
 @dataclass(frozen=True)
@@ -34,6 +35,15 @@ class ExampleSet:
     task: Task
     origin: Origin
     examples: list[Example]
+
+    def among(self, learnt: Sequence[Task]) -> "ExampleSet":
+        """The rows as they are scored after these tasks: a batch has all labels so far, each in its first spelling."""
+        if not self.task.grows:
+            return self
+        task = self.task.among(learnt)
+        first = {label_key(label): label for label in task.labels}
+        spelling = {label: first.get(label_key(label), label) for label in {row.label for row in self.examples}}
+        return ExampleSet(task, self.origin, [replace(row, label=spelling[row.label]) for row in self.examples])
 
     def write(self, path: Path) -> None:
         texts = pa.list_(pa.string())
@@ -63,3 +73,16 @@ class ExampleSet:
             for row in table.to_pylist()
         ]
         return cls(Task.model_validate_json(about[b"task"]), Origin.model_validate_json(about[b"origin"]), examples)
+
+
+def spelt_alike(samples: Sequence[ExampleSet], learnt: Sequence[Task]) -> list[ExampleSet]:
+    """Training rows in which a label that returns from an earlier batch is spelt as it was there."""
+    spelt: list[ExampleSet] = []
+    for sample in samples:
+        rows = sample.among([*learnt, *(earlier.task for earlier in spelt)])
+        first = {label_key(label): label for label in rows.task.labels}
+        own = tuple(first[label_key(label)] for label in sample.task.labels)
+        spelt.append(
+            replace(rows, task=sample.task.model_copy(update={"labels": own})) if sample.task.grows else sample
+        )
+    return spelt

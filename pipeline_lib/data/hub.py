@@ -14,11 +14,17 @@ _UNLABELLED = {"-1", "-1.0"}
 
 
 def read_dataset(
-    dataset: str, subset: str | None, split: str, where: str, columns: Sequence[str], classes: Collection[str]
+    dataset: str,
+    subset: str | None,
+    split: str,
+    where: str,
+    columns: Sequence[str],
+    classes: Collection[str],
+    references: int = 0,
 ) -> tuple[list[FileRow], dict[str, str], int]:
     """The usable rows, the dataset's own names for the values of the last column, and how many rows were dropped.
 
-    `classes` are the values known to be labels, if any are.
+    `classes` are the values known to be labels, if any are. The last `references` columns hold written answers.
     """
     import datasets
 
@@ -32,9 +38,15 @@ def read_dataset(
     feature = rows.features[found[-1]]
     names = feature.names if isinstance(feature, datasets.ClassLabel) else []
     table = rows.select_columns(found).with_format("arrow")[:]
-    usable = _labelled(read_arrow(table, where, found), list(map(str, range(len(names)))) or classes)
+    if references and names:
+        raise UserError(f"{where}: the column {found[-1]!r} holds numbered classes. Name it as label, not as target")
+    usable, texts = read_arrow(table, where, found, references), len(columns) - references
+    if references:
+        usable = [row for row in usable if not (is_blank(row.cells[:texts]) or is_blank(row.cells[texts:]))]
+    else:
+        usable = _labelled(usable, list(map(str, range(len(names)))) or classes)
     if dropped := len(rows) - len(usable):
-        cause = "have the label -1, no label or no text"
+        cause = "have no answer or no text" if references else "have the label -1, no label or no text"
         if not usable:
             raise UserError(
                 f"{where}: all {dropped:,} rows {cause}, as where a test split's labels are withheld. "

@@ -63,6 +63,11 @@ def separate(separation: Separation, part: str) -> ExampleSet:
             f"task {task.name!r}: every row with the label {min(untrained)!r} is a test row of an earlier task in the "
             "order, so none is left to train on. Add new rows"
         )
+    if not parts["train"].examples:
+        raise UserError(
+            f"task {task.name!r}: every row is a test row of an earlier task in the order, so none is left to train "
+            "on. Add new rows"
+        )
     if not parts[part].examples:
         raise UserError(
             f"task {task.name!r}: the rows that would be held out are all trained on by earlier tasks in the order. "

@@ -21,7 +21,8 @@ def pinned_source(source: Source, part: str, store: Store) -> Source:
         name, _, revision = definition.dataset.partition("@")
         commit = _pinned(store, definition.dataset, partial(_hub_commit, name, revision))
         return source.model_copy(update={"definition": definition.model_copy(update={"dataset": f"{name}@{commit}"})})
-    other_part = "test" if part == "train" else "train"
+    # The training file decides which labels a batch has.
+    other_part = "test" if part == "train" else None if source.batch else "train"
     unpinned = {role: file for role, file in source.files.items() if file.blob_id is None and role != other_part}
     files = {
         role: file.model_copy(update={"blob_id": _pinned(store, file.locations[0], partial(_content_id, file))})

@@ -42,6 +42,14 @@ class PromptFormat(ABC):
     def answer_tokens(self, answer: str, follows: str) -> list[int]:
         """Without the end token. `follows` is the fixed end of the task's prompts."""
 
+    def verbatim_tokens(self, answer: str, follows: str) -> list[int]:
+        """The same for an answer that needs no space before it."""
+        return self.answer_tokens(answer, follows)
+
+    def verbatim_answer(self, written: str) -> str:
+        """Without what the format itself puts around an answer."""
+        return written
+
     def suffix(self, suffix: str) -> str:
         """The part of a task's suffix that is tokenised with its prompts."""
         return suffix
@@ -84,6 +92,9 @@ class CausalFormat(_Plain):
         kept = self.suffix(follows)
         gap = follows[len(kept) :] or ("" if kept[-1:].isspace() else " ")
         return _continuation(self._tokenizer, kept, gap + answer)
+
+    def verbatim_tokens(self, answer: str, follows: str) -> list[int]:
+        return _continuation(self._tokenizer, follows, answer)
 
 
 class ChatFormat(PromptFormat):
@@ -138,6 +149,9 @@ class ChatFormat(PromptFormat):
 
     def answer_tokens(self, answer: str, follows: str) -> list[int]:
         return _continuation(self._tokenizer, self._before_answer, self.turn.gap + answer + self._after_answer)
+
+    def verbatim_answer(self, written: str) -> str:
+        return written.removeprefix(self.turn.gap).removesuffix(self._after_answer)
 
     def _encoded(self, prompt: str, kept: str, encoding: Any) -> EncodedPrompt:
         inner, start = slice(1 if self._head else 0, -1 if self._tail else None), len(self._before_prompt)

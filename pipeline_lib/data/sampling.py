@@ -19,10 +19,23 @@ _VALIDATION_SHARE, _MOST_VALIDATION_ROWS = 0.2, 1000
 def draw_sample(job: Sample) -> None:
     rows = _validation_split(job)[0] if job.spares_validation else ExampleSet.read(job.split.path)
     if job.size != "all":
-        rows = _keeping(rows, _balanced(_shuffled(rows, job.seed, "sample"))[: job.size])
+        rows = drawn_rows(rows, job.size, job.seed, per_class=job.per_class)
     if job.cue_share is not None:
         rows = plant_cues(rows, job.cue_share, job.seed, "train")
     rows.write(job.path)
+
+
+def drawn_rows(rows: ExampleSet, size: int, seed: int, *, per_class: bool = False) -> ExampleSet:
+    """Each class's first row, then each one's second, and so on: every sample is as even as the file allows."""
+    shuffled = _shuffled(rows, seed, "sample")
+    seen: Counter[str] = Counter()
+    ranks = {}
+    for example in shuffled:
+        ranks[example.row] = seen[label := rows.task.class_of(example.label)]
+        seen[label] += 1
+    if per_class:
+        return _keeping(rows, [example for example in shuffled if ranks[example.row] < size])
+    return _keeping(rows, sorted(shuffled, key=lambda example: ranks[example.row])[:size])
 
 
 def select_scored_rows(job: ScoredRows) -> None:
@@ -64,16 +77,6 @@ def _shuffled(rows: ExampleSet, seed: int, purpose: str) -> list[Example]:
     return examples
 
 
-def _balanced(examples: list[Example]) -> list[Example]:
-    """Each class's first row, then each one's second, and so on: every prefix is as even as the file allows."""
-    seen: Counter[str] = Counter()
-    ranks = {}
-    for example in examples:
-        ranks[example.row] = seen[example.label]
-        seen[example.label] += 1
-    return sorted(examples, key=lambda example: ranks[example.row])
-
-
 def _group(task: Task, example: Example) -> str:
     """Rows of one group stay on one side of a split: those with the same text, or the same passage."""
     return field_value(task, example.text, task.held_out_by) if task.held_out_by else text_key(task, example.text)
@@ -99,19 +102,17 @@ def _validation_split(job: Sample) -> tuple[ExampleSet, ExampleSet]:
 
 def _validation_rows(rows: ExampleSet) -> ExampleSet:
     """A share of each label's rows, whatever the seed and the sample size. Every label keeps a row to train on."""
-    shuffled = _shuffled(rows, 0, "validation")
+    shuffled, class_of = _shuffled(rows, 0, "validation"), rows.task.class_of
     groups = defaultdict(list)
     for example in shuffled:
         groups[_group(rows.task, example)].append(example)
-    left = Counter(example.label for example in shuffled)
+    left = Counter(class_of(example.label) for example in shuffled)
     share = min(_VALIDATION_SHARE, _MOST_VALIDATION_ROWS / len(shuffled))
     to_keep = {label: count - max(1, round(share * count)) for label, count in left.items()}
     chosen: list[Example] = []
     for group in groups.values():
-        taken = Counter(example.label for example in group)
-        if left[group[0].label] > to_keep[group[0].label] and all(
-            left[label] > count for label, count in taken.items()
-        ):
+        taken, first = Counter(class_of(example.label) for example in group), class_of(group[0].label)
+        if left[first] > to_keep[first] and all(left[label] > count for label, count in taken.items()):
             left -= taken
             chosen += group
     return _keeping(rows, chosen)

@@ -1,4 +1,4 @@
-"""Refuses a task whose labels a tokeniser cannot write, or whose texts a model would hardly see."""
+"""Refuses a task whose answers a tokeniser cannot write, or whose texts a model would hardly see."""
 
 from __future__ import annotations
 
@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING
 
 from pipeline_lib.data.answers import normalise
 from pipeline_lib.data.fields import free_spans
+from pipeline_lib.data.own_prompts import SPARE_TOKENS
 from pipeline_lib.errors import UserError
 from pipeline_lib.spec.task import Task
 
@@ -23,12 +24,23 @@ _AMPLE_ROOM = 128
 
 
 def check_task(
-    tokenizer: PromptTokenizer, task: Task, max_answer_tokens: int | None, texts: Sequence[str], *, learnt: bool
+    tokenizer: PromptTokenizer,
+    task: Task,
+    max_answer_tokens: int | None,
+    texts: Sequence[str],
+    answers: Sequence[str],
+    *,
+    learnt: bool,
 ) -> None:
     sample = _sample(texts)
     _check_readable(tokenizer, task, sample)
     for label in task.labels:
         _check_label(tokenizer, task, label, max_answer_tokens, exactly=not learnt)
+    if task.is_written:
+        _check_writable(tokenizer, task, _sample(answers))
+    # A lower limit for the whole experiment is the user's own choice.
+    if task.keeps_whole_answers and not learnt and max_answer_tokens in {None, task.max_answer_tokens}:
+        _check_whole(tokenizer, task, answers)
     _check_room(tokenizer, task, () if learnt else sample)
 
 
@@ -71,10 +83,36 @@ def _unreadable_share(tokenizer: PromptTokenizer, text: str) -> float:
     return len(lost.intersection(counted)) / max(len(counted), 1)
 
 
+def _check_writable(tokenizer: PromptTokenizer, task: Task, answers: Sequence[str]) -> None:
+    """Symbols count here, since code or a formula is wrong without them."""
+    lost = [answer for answer in answers if tokenizer.unknown_token in tokenizer.tokens(answer)]
+    if len(lost) > _TOLERATED_LOSS * len(answers):
+        example = min(lost, key=len)
+        [written] = tokenizer.decode([tokenizer.tokens(example)])
+        raise UserError(
+            f"task {task.name}: the model's tokeniser cannot write {len(lost) / len(answers):.0%} of the answers, such "
+            f"as {example[:60]!r}, which comes out as {written[:60]!r}. Use a model whose vocabulary covers them, such "
+            "as a decoder with a byte-level tokeniser"
+        )
+
+
+def _check_whole(tokenizer: PromptTokenizer, task: Task, answers: Sequence[str]) -> None:
+    limit = task.answer_limit(None)
+    for answer in sorted(set(answers), key=len, reverse=True):
+        if (
+            len(answer.encode()) + SPARE_TOKENS > limit
+            and (tokens := len(tokenizer.answer_tokens(answer, task))) > limit
+        ):
+            raise UserError(
+                f"task {task.name}: the answer that begins {answer[:40]!r} takes {tokens:,} tokens, but answers end "
+                f"after {limit}. Shorten or remove such answers, or set the task's max_answer_tokens to have them cut"
+            )
+
+
 def _check_label(
     tokenizer: PromptTokenizer, task: Task, label: str, max_answer_tokens: int | None, *, exactly: bool
 ) -> None:
-    tokens = tokenizer.target(label, task)[:-1].tolist()
+    tokens = tokenizer.answer_tokens(label, task)
     [written] = tokenizer.decode([tokens])
     if written.split() != label.split() and (exactly or normalise(written) != normalise(label)):
         raise UserError(

@@ -12,7 +12,7 @@ from pipeline_lib.data.model_files import model_family
 from pipeline_lib.data.prompt_formats import CausalFormat, ChatFormat, EncodedPrompt, EncoderDecoderFormat, PromptFormat
 from pipeline_lib.data.token_checks import check_task, no_room
 from pipeline_lib.errors import UserError
-from pipeline_lib.spec.task import PROMPT_SUFFIX, Task
+from pipeline_lib.spec.task import PROMPT_SUFFIX, Cut, Task
 
 _ENCODED_AT_ONCE = 512  # an encoding with offsets is many times the size of its ids
 
@@ -23,7 +23,7 @@ class TokenRow:
 
     source: np.ndarray
     target: np.ndarray = field(default_factory=lambda: np.empty(0, np.int64))
-    """The answer and one end token; empty when the answer is to be generated."""
+    """The answer and, unless it was cut, one end token; empty when the answer is to be generated."""
     text_start: int = 0
     text_end: int = 0
     shortened: bool = False
@@ -86,32 +86,50 @@ class PromptTokenizer:
         return self.backend.encode(text, add_special_tokens=False).ids
 
     def target(self, answer: str, task: Task | None = None) -> np.ndarray:
-        """The answer, tokenised where it will stand, and the end token. Without a task it follows the usual suffix."""
+        """The answer and the end token, or only the start of an answer that is over the task's limit."""
+        tokens = self.answer_tokens(answer, task)
+        if task and task.max_answer_tokens and len(tokens) > task.max_answer_tokens:
+            return np.array(tokens[: task.max_answer_tokens])  # an end token would teach it to stop in mid-sentence
+        return np.array([*tokens, self.end_token])
+
+    def answer_tokens(self, answer: str, task: Task | None = None) -> list[int]:
+        """The whole answer, tokenised where it will stand. Without a task it follows the usual suffix."""
+        if task and task.is_verbatim:
+            return self._format.verbatim_tokens(answer, task.suffix)
         follows = task.suffix if task else PROMPT_SUFFIX
         if task and not follows and task.fields[-1].after[-1:].isspace():
             follows = "\n"  # the text itself ends in white space, so the answer needs none
-        return np.array([*self._format.answer_tokens(answer, follows), self.end_token])
+        return self._format.answer_tokens(answer, follows)
 
     def suffix(self, task: Task) -> str:
         """How the task's prompts end for this model. A causal model writes a final space itself, with its answer."""
         return self._format.suffix(task.suffix)
 
-    def decode(self, answers: Sequence[Sequence[int]]) -> list[str]:
+    def decode(self, answers: Sequence[Sequence[int]], task: Task | None = None) -> list[str]:
+        """Without white space at either end, unless the task's metric counts it."""
         kept = [[token for token in ids if token != self.end_token] for ids in answers]  # it may not be flagged special
-        return [text.strip() for text in self.backend.decode_batch(kept)]
+        tidy = self._format.verbatim_answer if task and task.is_verbatim else str.strip
+        return [tidy(text) for text in self.backend.decode_batch(kept)]
 
     def prompt_length(self, task: Task, text: str) -> int:
         """In tokens, before any shortening."""
         return len(self._encode(task, [text])[0].ids)
 
     def check(
-        self, task: Task, max_answer_tokens: int | None = None, texts: Sequence[str] = (), *, learnt: bool = False
+        self,
+        task: Task,
+        max_answer_tokens: int | None = None,
+        texts: Sequence[str] = (),
+        *,
+        learnt: bool = False,
+        answers: Sequence[str] = (),
     ) -> None:
         """Refuse a task that this model cannot learn or answer. Only a few hundred of the texts are read.
 
-        A task that is already `learnt` is not refused for what only training it again could mend.
+        A task that is already `learnt` is not refused for what only training it again could mend. `answers` are
+        those of the task's rows.
         """
-        check_task(self, task, max_answer_tokens, texts, learnt=learnt)
+        check_task(self, task, max_answer_tokens, texts, answers, learnt=learnt)
 
     def _encode(self, task: Task, texts: Sequence[str]) -> list[EncodedPrompt]:
         suffix = self.suffix(task)
@@ -133,13 +151,21 @@ class PromptTokenizer:
         fields = [tokens_of(*span) for span in free_spans(task, text)]
         if sum(end - start for start, end in fields) <= excess:
             raise no_room(task, self.max_source_tokens)
-        cut = _tokens_to_cut(fields, max(excess, unwanted))
+        cut = _tokens_to_cut(fields, max(excess, unwanted), task.cut)
         return TokenRow(np.delete(ids, cut), target, text_start, text_end - len(cut), shortened=True)
 
 
-def _tokens_to_cut(fields: list[tuple[int, int]], excess: int) -> np.ndarray:
-    """Take one token after another from the end of whichever field is then the longest."""
+def _tokens_to_cut(fields: list[tuple[int, int]], excess: int, cut: Cut) -> np.ndarray:
+    """Take one token after another from whichever field is then the longest."""
     positions = np.concatenate([np.arange(start, end) for start, end in fields])
-    depths = np.concatenate([np.arange(end - start) for start, end in fields])
+    depths = np.concatenate([_depths(end - start, cut) for start, end in fields])
     positions, first = np.unique(positions, return_index=True)
     return positions[np.argsort(-depths[first], kind="stable")[:excess]]
+
+
+def _depths(length: int, cut: Cut) -> np.ndarray:
+    """For each token of a field, how many of the field's tokens outlast it."""
+    places = np.arange(length)
+    if cut == "middle":
+        return np.minimum(2 * places + 1, 2 * places[::-1])
+    return places if cut == "end" else places[::-1]

@@ -10,13 +10,13 @@ from pathlib import Path
 from pipeline_lib.data.examples import Example
 from pipeline_lib.data.readers.cells import FileRow, MissingColumnError, as_text
 from pipeline_lib.data.readers.delimited import looks_like_table
-from pipeline_lib.data.readers.file_text import decode, unpack
+from pipeline_lib.data.readers.file_text import decode
 from pipeline_lib.data.readers.headers import UnclearHeaderError
 from pipeline_lib.data.readers.json_records import looks_like_json
 from pipeline_lib.data.readers.tables import read_table, table_format
 from pipeline_lib.errors import UserError, listed
 from pipeline_lib.spec.columns import column_key, column_number
-from pipeline_lib.spec.sources import read_local
+from pipeline_lib.spec.sources import read_local, unpack
 from pipeline_lib.spec.task import Task
 
 _log = logging.getLogger(__name__)

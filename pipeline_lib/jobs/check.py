@@ -3,7 +3,7 @@
 from functools import cache
 from pathlib import Path
 
-from pipeline_lib.data.checks import check_other_task, check_splits
+from pipeline_lib.data.checks import check_batch, check_other_task, check_splits
 from pipeline_lib.data.examples import ExampleSet
 from pipeline_lib.data.model_files import model_folder
 from pipeline_lib.data.overlap import stored_keys
@@ -15,6 +15,7 @@ from pipeline_lib.spec.models import naming_model
 from pipeline_lib.spec.own_task import OwnTask
 from pipeline_lib.spec.plan import Plan
 from pipeline_lib.spec.settings import Experiment
+from pipeline_lib.spec.task import Task
 
 
 def check_experiment(experiment: Experiment) -> None:
@@ -27,14 +28,17 @@ def check_experiment(experiment: Experiment) -> None:
         scored = [plan.data[scoring.rows] for scoring in run.evaluations[-1].scorings]
         tests = [job.split for job in scored if isinstance(job, ScoredRows) and not job.outside]
         for sample in samples:
-            checks.size(sample.split.path, sample.size)
+            checks.size(sample.split.path, "all" if sample.per_class else sample.size)
         for test in tests:
             for sample in samples:
                 checks.overlap(sample.split.path, test.path)
+        if run.grid.scenario == "class_incremental":
+            tested = {test.source.name: test.path for test in tests}
+            checks.batches(tuple((sample.split.path, tested.get(sample.split.source.name)) for sample in samples))
         stage = run.stages[0]
         for split in (*(sample.split for sample in samples), *tests):
             limits = (stage.train.max_source_tokens, stage.max_answer_tokens)
-            checks.tokens(run.model.key, stage.chat_template, *limits, split.path)
+            checks.tokens(run.model.key, stage.chat_template, *limits, split.path, split.source.name in run.tasks)
 
 
 class _Checks:
@@ -44,7 +48,7 @@ class _Checks:
         self.plan = plan
         self.read, self.keys = cache(ExampleSet.read), cache(lambda path: stored_keys([path]))
         self.size, self.overlap, self.tokens = cache(self._size), cache(self._overlap), cache(self._tokens)
-        self.tokenizer = cache(PromptTokenizer)
+        self.tokenizer, self.batches = cache(PromptTokenizer), cache(self._batches)
 
     def sample(self, path: Path) -> Sample:
         job = self.plan.data[path]
@@ -62,8 +66,19 @@ class _Checks:
             if size < len(task.labels):
                 raise UserError(
                     f"task {task.name!r} has {len(task.labels)} labels, but samples draws {size} rows in all, "
-                    "so some labels would never be trained. Raise samples, or set it to all"
+                    "so some labels would never be trained. Raise samples, set it to all, or set samples_per: class"
                 )
+
+    def _batches(self, splits: tuple[tuple[Path, Path | None], ...]) -> None:
+        """Each batch's training and test split. An erased batch no longer says which labels it had."""
+        earlier: list[Task] = []
+        for place, (train, test) in enumerate(splits):
+            if train.exists():
+                knows_all = len(earlier) == place
+                check_batch(
+                    earlier, self.read(train).task, self.read(test) if knows_all and test and test.exists() else None
+                )
+                earlier.append(self.read(train).task)
 
     def _overlap(self, train: Path, test: Path) -> None:
         trained, tested = self._split(train).source, self._split(test).source
@@ -78,12 +93,21 @@ class _Checks:
                 check_other_task(self.read(test), trained.name, self.keys(train), are_shipped=are_shipped)
 
     def _tokens(
-        self, model: str, chat_template: bool, source_tokens: int, answer_tokens: int | None, path: Path
+        self,
+        model: str,
+        chat_template: bool,
+        source_tokens: int,
+        answer_tokens: int | None,
+        path: Path,
+        is_trained: bool,
     ) -> None:
         if path.exists():
             rows, named = self.read(path), self.plan.models[model]
             with naming_model(named):
                 tokenizer = self.tokenizer(model_folder(named), source_tokens, chat_template=chat_template)
-                tokenizer.check(
-                    rows.task, rows.task.answer_limit(answer_tokens), [example.text for example in rows.examples]
-                )
+                task, texts = rows.task, [example.text for example in rows.examples]
+                # Only an answer that is trained on can be cut.
+                if not (is_trained and self._split(path).part == "train"):
+                    task = task.model_copy(update={"keeps_whole_answers": False})
+                answers = [example.label for example in rows.examples]
+                tokenizer.check(task, task.answer_limit(answer_tokens), texts, answers=answers)

@@ -4,6 +4,7 @@ from pathlib import Path
 from typing import Any
 
 from pipeline_lib.errors import UserError, unknown
+from pipeline_lib.spec.batches import expanded
 from pipeline_lib.spec.settings import Experiment, Grid, override_training
 from pipeline_lib.spec.yaml_text import read_yaml
 
@@ -42,7 +43,13 @@ def parse_experiment(config: object, where: str = "config") -> Experiment:
         ]
     else:
         raise UserError(f"{where}: grids must be a list of blocks")
-    return Experiment.parse(own | {"grids": grids}, where)
+    experiment = Experiment.parse(own | {"grids": grids}, where)
+    return experiment.model_copy(update={"grids": tuple(_with_batches(grid, experiment) for grid in experiment.grids)})
+
+
+def _with_batches(grid: Grid, experiment: Experiment) -> Grid:
+    orders = {name: expanded(tasks, experiment.tasks) for name, tasks in grid.orders.items()}
+    return grid.model_copy(update={"orders": orders, "monitor": expanded(grid.monitor, experiment.tasks)})
 
 
 def grid_blocks(config: dict[str, Any]) -> list[dict[str, Any]]:

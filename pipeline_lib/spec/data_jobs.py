@@ -94,6 +94,8 @@ class Sample(DataFile):
     split: Split
     size: SampleSize
     seed: int
+    per_class: bool = False
+    """Whether `size` counts the rows of each label."""
     cue_share: float | None = None
     spares_validation: bool = False
     earlier: tuple[Path, ...] = ()
@@ -103,7 +105,7 @@ class Sample(DataFile):
     def own_name(self) -> str:
         code = revised("sampling") if self.cue_share is None else revised("sampling", "cue")
         spared = ["validation", *(path.name for path in self.earlier)] if self.spares_validation else []
-        detail = f"n{self.size}-seed{self.seed}"
+        detail = f"n{self.size}{'-a-class' if self.per_class else ''}-seed{self.seed}"
         return file_name(self.split.source.name, detail, self.split.path.name, self.cue_share, *spared, *code)
 
     @property

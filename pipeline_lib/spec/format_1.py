@@ -170,6 +170,7 @@ def _old_name(job: DataJob) -> str:
 def _old_fingerprints(source: Source, task: OwnTask) -> tuple[str, str]:
     settings = task.model_copy(update={"label": column_key(task.label)}).model_dump_json(include=_OWN_SETTINGS)
     newer = sorted(task.departures().keys() - _OWN_SETTINGS - {"train", "test", "dataset", "drop_overlap"})
+    newer += ["grows"] if source.grows else []
     on_hub = None if source.files else task.dataset
     for_train = (settings, on_hub, task.dataset and task.train, task.test is None)
     contents = {role: file.blob_id for role, file in source.files.items()}

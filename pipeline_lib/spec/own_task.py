@@ -1,6 +1,6 @@
 """The settings of a user's own task."""
 
-from typing import Annotated, Any, Self
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import ConfigDict, Field, StringConstraints, field_validator, model_serializer, model_validator
 
@@ -8,9 +8,13 @@ from pipeline_lib.errors import listed
 from pipeline_lib.spec.columns import column_key, column_number
 from pipeline_lib.spec.prompt_template import Template, parse_template
 from pipeline_lib.spec.schema import Schema
+from pipeline_lib.spec.task import GROWING_HEADER, MAX_ANSWER_TOKENS
 
 Text = Annotated[str, StringConstraints(strip_whitespace=True, min_length=1)]
+INSTRUCTION = GROWING_HEADER.strip()
 _REPLACED_BY_PROMPT = {"instruction", "list_labels"}
+_FOR_LABELS = {"label", "label_names", "list_labels", "batches"}
+_FOR_TARGETS = {"target", "metric", "max_answer_tokens"}
 
 
 class OwnTask(Schema):
@@ -18,8 +22,9 @@ class OwnTask(Schema):
 
     model_config = ConfigDict(coerce_numbers_to_str=True)
 
-    train: Text = "train"
-    """The training file: CSV, TSV, Excel, JSON, JSON Lines or Parquet. With `dataset`, the name of a split."""
+    train: Text | None = "train"
+    """The training file: CSV, TSV, Excel, JSON, JSON Lines or Parquet. With `dataset`, the name of a split, or `null`.
+    A task without one can only be monitored."""
     test: Text | None = None
     """The test file, or split. Without it, a share of the training rows is held out."""
     dataset: Text | None = None
@@ -30,20 +35,29 @@ class OwnTask(Schema):
     """The column that holds the text, by name or by number from 1, or a list of columns."""
     label: Text = "label"
     """The column that holds the label, by name or by number."""
+    target: tuple[Text, ...] | None = Field(default=None, min_length=1)
+    """In place of `label`: the column that holds a written answer or a list of them, or a list of such columns.
+    For chats it is `assistant`."""
+    metric: Literal["rouge_l", "token_f1", "exact_match"] | None = None
+    """How written answers are scored; by default `rouge_l`. Changing it reruns no model."""
+    max_answer_tokens: int | None = Field(default=None, ge=1, le=MAX_ANSWER_TOKENS)
+    """Written answers are cut to this length, in training too. By default every training answer fits."""
+    batches: int | None = Field(default=None, ge=2, le=1000)
+    """Deal the labels into this many tasks, `NAME-1` and so on. In an order, `NAME` stands for all of them."""
     header: bool | None = None
     """Whether the files have a header row, where columns are numbers. By default the first row must show which."""
     sheet: Text | None = None
     """The sheet of a workbook in which several have the columns."""
     label_names: dict[Text, Text] = Field(default_factory=dict)
     """The name of each value in the label column; a list names 0, 1, 2 and so on. Other values are refused."""
-    instruction: Text = "Which label fits the following text?"
-    """The question that opens every prompt."""
+    instruction: Text = INSTRUCTION
+    """The question that opens every prompt. Written answers and multiple choice have defaults of their own."""
     list_labels: bool = True
     """Whether the prompt lists the labels. Turn it off if they would crowd out the text."""
     prompt: Text | None = None
     """The whole prompt, in place of `instruction`, with `{column}` for each text column and `{labels}` if wanted."""
     held_out: float = Field(default=0.2, gt=0, lt=1)
-    """Without `test`: the share of each label's rows that is kept for testing."""
+    """Without `test`: the share of each label's rows, or of all written answers, that is kept for testing."""
     drop_overlap: bool = False
     """Drop, and count, test rows whose text also occurs in training. By default they are refused."""
 
@@ -56,17 +70,33 @@ class OwnTask(Schema):
         """In the order in which the prompt shows them."""
         return self.template.columns if self.prompt else self.text
 
+    @property
+    def answer_columns(self) -> tuple[str, ...]:
+        return self.target or (self.label,)
+
     @model_serializer(mode="wrap")
     def _leave_out_unused(self, dump: Any) -> dict[str, Any]:
         """What is written must be valid when read again, and unused settings are no part of a task's identity."""
-        unused = {key for key in ("header", "sheet", "prompt") if getattr(self, key) is None}
+        unused = {key for key in ("header", "sheet", "prompt", "batches", *_FOR_TARGETS) if getattr(self, key) is None}
+        unused |= _FOR_LABELS if self.target else set()
         unused |= _REPLACED_BY_PROMPT if self.prompt else set()
         return {key: value for key, value in dump(self).items() if key not in unused}
 
-    @field_validator("text", mode="before")
+    @model_validator(mode="before")
+    @classmethod
+    def _fill_in(cls, task: Any) -> Any:
+        """A test file alone has no training rows, and a setting of written answers says that the task has them."""
+        if not isinstance(task, dict):
+            return task
+        implied: dict[str, Any] = {} if task.get("dataset") else {"train": None}
+        if "label" not in task and any(task.get(key) for key in _FOR_TARGETS):
+            implied["target"] = "target"
+        return implied | task
+
+    @field_validator("text", "target", mode="before")
     @classmethod
     def _one_or_several(cls, columns: Any) -> Any:
-        return columns if isinstance(columns, list | tuple) else [columns]
+        return columns if isinstance(columns, list | tuple | None) else [columns]
 
     @field_validator("label_names", mode="before")
     @classmethod
@@ -79,20 +109,27 @@ class OwnTask(Schema):
 
     @model_validator(mode="after")
     def _refuse_contradictions(self) -> Self:
-        if self.dataset is None and "train" not in self.model_fields_set:
+        columns = (*self.text, *self.answer_columns)
+        answer = "target" if self.target else "label"
+        if not (self.train or self.test):
             raise ValueError("name a file as train, or a Hub dataset as dataset")
+        if self.target and (strays := sorted(_FOR_LABELS & self.model_fields_set)):
+            raise ValueError(f"{strays[0]} belongs to a task with labels, and this one has written answers. Remove it")
+        if not self.target and (strays := sorted(key for key in _FOR_TARGETS if getattr(self, key))):
+            raise ValueError(f"{strays[0]} belongs to written answers. Remove it, or give target in place of label")
         if self.dataset is None and self.subset:
             raise ValueError("subset is a part of a Hub dataset, and needs the key dataset")
         if self.test and self.held_out != type(self).model_fields["held_out"].default:
             raise ValueError("give either test or held_out, not both")
-        if len({column_key(column) for column in (*self.text, self.label)}) <= len(self.text):
-            raise ValueError(f"a column is named twice among text and label: {listed((*self.text, self.label))}")
+        if len(set(map(column_key, columns))) < len(columns):
+            raise ValueError(f"a column is named twice among text and {answer}: {listed(columns)}")
         if self.dataset and (self.header is not None or self.sheet):
             raise ValueError("header and sheet describe a file, and cannot go with dataset")
-        if self.header is False and not all(map(column_number, (*self.text, self.label))):
-            raise ValueError("with header: false, give text and label as numbers of columns, from 1")
+        if self.header is False and not all(map(column_number, columns)):
+            raise ValueError(f"with header: false, give text and {answer} as numbers of columns, from 1")
         if self.prompt:
             if replaced := sorted(_REPLACED_BY_PROMPT & self.model_fields_set):
                 raise ValueError(f"prompt is the whole prompt, so remove {replaced[0]}; {{labels}} lists the labels")
-            parse_template(self.prompt, self.text)
+            if self.template.lists_labels and self.target:
+                raise ValueError("written answers have no labels, so remove {labels} from prompt")
         return self

@@ -16,6 +16,10 @@ class Template(NamedTuple):
     wording: list[list[str | None]]
     """The pieces before each column, and then those after the last. None stands for the list of labels."""
 
+    @property
+    def lists_labels(self) -> bool:
+        return any(None in pieces for pieces in self.wording)
+
 
 def parse_template(prompt: str, columns: Sequence[str]) -> Template:
     if "\\n" in prompt and "\n" not in prompt:

@@ -1,5 +1,6 @@
 """An experiment's settings, with every default. A method's own settings are in that method's file."""
 
+import re
 from collections import Counter
 from math import ceil, prod
 from pathlib import Path
@@ -12,15 +13,18 @@ from pydantic import (
     NonNegativeInt,
     PositiveFloat,
     PositiveInt,
+    TypeAdapter,
     field_validator,
     model_validator,
 )
 
-from pipeline_lib.errors import unknown
+from pipeline_lib.errors import UserError, unknown
+from pipeline_lib.spec.columns import column_key
 from pipeline_lib.spec.own_task import OwnTask
 from pipeline_lib.spec.report_settings import ReportSettings
 from pipeline_lib.spec.schema import Schema
-from pipeline_lib.spec.task import Answers
+from pipeline_lib.spec.shipped_tasks import BATCHED, shipped_batches, shipped_names
+from pipeline_lib.spec.task import MAX_ANSWER_TOKENS, Answers
 
 USUAL_STEPS = 100
 MAX_SWEEP_POINTS = 1000
@@ -34,6 +38,21 @@ PAPER_ORDERS = {
         "5": "multirc boolqa wic mnli cb copa qqp rte imdb sst2 dbpedia agnews yelp amazon yahoo",
         "6": "yelp amazon mnli cb copa qqp rte imdb sst2 dbpedia agnews yahoo multirc boolqa wic",
     }.items()
+}
+_SUPERNI_NUMBERS = {
+    "superni-1": (1572, 363, 1290, 181, 2, 1510, 639, 1729, 73, 1590, 748, 511, 591, 1687, 875),
+    "superni-2": (748, 73, 1590, 639, 1572, 1687, 591, 363, 1510, 1729, 181, 511, 2, 1290, 875),
+}
+_BY_FIRST_WORD = {name.partition("_")[0]: name for name in shipped_names()}
+SHIPPED_ORDERS = {
+    **PAPER_ORDERS,
+    **{
+        order: tuple(_BY_FIRST_WORD[f"task{number:03}"] for number in numbers)
+        for order, numbers in _SUPERNI_NUMBERS.items()
+    },
+    "trace-1": ("c-stance", "fomc", "meetingbank", "py150", "scienceqa", "numglue-cm", "numglue-ds", "20minuten"),
+    "trace-2": ("numglue-cm", "numglue-ds", "fomc", "20minuten", "c-stance", "py150", "meetingbank", "scienceqa"),
+    BATCHED: shipped_batches(),
 }
 
 
@@ -69,8 +88,9 @@ class Training(Schema):
 
     steps: PositiveInt | None = None
     """Updates for each task. By default 100, or one pass over the drawn rows if that takes more."""
-    epochs: PositiveFloat | None = None
-    """Passes over each task's drawn rows, in place of `steps`. The number of updates is rounded up."""
+    epochs: PositiveFloat | dict[str, PositiveFloat] | None = None
+    """Passes over each task's drawn rows, in place of `steps`: one number, or one for each task's name. The number of
+    updates is rounded up."""
     batch_size: PositiveInt = 8
     """Rows in an update, over all devices. A batch larger than the sample runs on into the next pass."""
     learning_rate: PositiveFloat | None = None
@@ -100,14 +120,39 @@ class Training(Schema):
             raise ValueError("fp16 overflows in T5 and is not supported: use bf16 or fp32")
         return value
 
+    @field_validator("epochs", mode="before")
+    @classmethod
+    def _one_form(cls, epochs: Any) -> Any:
+        """Left to the union, a mistake would be reported once for each form."""
+        if epochs is None:
+            return None
+        if epochs == {}:
+            raise ValueError("the mapping is empty")
+        return TypeAdapter(dict[str, PositiveFloat] if isinstance(epochs, dict) else PositiveFloat).validate_python(
+            epochs
+        )
+
     @model_validator(mode="after")
     def _refuse_two_budgets(self) -> Self:
         if self.steps and self.epochs:
             raise ValueError("give either steps or epochs, not both")
         return self
 
+    def for_task(self, name: str) -> Self:
+        """With this task's own number of epochs. A batch takes that of its whole task, unless it has its own."""
+        if not isinstance(self.epochs, dict):
+            return self
+        # The experiment's file spells keys in lower case and with underscores.
+        by_key = {column_key(task.replace("-", " ")): epochs for task, epochs in self.epochs.items()}
+        for task in (name, re.sub(r"-\d+$", "", name)):
+            if epochs := by_key.get(column_key(task.replace("-", " "))):
+                return self.model_copy(update={"epochs": epochs})
+        raise UserError(f"train.epochs gives no number for task {name!r}. Add one, or give one number for all tasks")
+
     def steps_for(self, rows: int) -> int:
         """The updates for a task of this many rows."""
+        if isinstance(self.epochs, dict):
+            raise UserError("train.epochs may name tasks only in an experiment's file. Give one number")
         if self.epochs:
             return max(ceil(round(self.epochs * rows / self.batch_size, 6)), 1)
         return self.steps or max(USUAL_STEPS, ceil(rows / self.batch_size))
@@ -188,9 +233,12 @@ class Grid(Schema):
     methods: Annotated[tuple[Annotated[MethodEntry, BeforeValidator(_method_entry)], ...], *Listed]
     """Methods to compare."""
     orders: dict[str, Annotated[tuple[str, ...], *Listed]] = Field(min_length=1)
-    """Named lists of tasks, or a list of the paper's orders by number."""
+    """Named lists of tasks, or a list of shipped orders: `1` to `6`, `superni-1`, `superni-2`, `trace-1`, `trace-2`
+    and `banking77`."""
     samples: Annotated[tuple[SampleSize, ...], *Listed] = (100,)
-    """Training rows for each task (not for each class), or `all`."""
+    """Training rows for each task, or `all`."""
+    samples_per: Literal["task", "class"] = "task"
+    """`class` makes `samples` the number of rows for each label. Written answers count as one class."""
     seeds: Annotated[tuple[NonNegativeInt, ...], *Listed] = (0, 1, 2)
     """Each seed draws its own rows, initial weights and batches."""
     test_samples: PositiveInt | None = None
@@ -208,12 +256,12 @@ class Grid(Schema):
     benchmark and ranks elsewhere. Switching trains nothing."""
     monitor: Annotated[tuple[str, ...], BeforeValidator(_as_list)] = ()
     """Tasks that are never trained on. They are scored on the bare model and after every scored stage."""
-    max_answer_tokens: int | None = Field(default=None, ge=1, le=512)
+    max_answer_tokens: int | None = Field(default=None, ge=1, le=MAX_ANSWER_TOKENS)
     """The longest answer to any task. By default it is 50 for labels, and each task's own limit for written answers."""
     cue_share: float | None = Field(default=None, ge=0, le=1)
     """Plant a word that agrees with the label in this share of the training rows, and score its effect."""
     data_source: str | None = None
-    """A folder or URL that mirrors the benchmark's files. By default they come from the pinned upstream commit."""
+    """A folder or URL that mirrors the benchmarks' files. By default they come from pinned upstream commits."""
     wordnet: str | None = None
     """A folder or zip file with WordNet 3.0. By default it is fetched into the user's cache."""
     chat_template: Literal["auto", False] = "auto"
@@ -236,16 +284,27 @@ class Grid(Schema):
 
     @field_validator("orders", mode="before")
     @classmethod
-    def _expand_paper_orders(cls, orders: Any) -> Any:
+    def _expand_shipped_orders(cls, orders: Any) -> Any:
         if not isinstance(orders, dict):
-            return {number: _paper_order(number) for number in _distinct(tuple(map(str, _as_list(orders))))}
-        return {str(name): _paper_order(tasks) if str(tasks).isdecimal() else tasks for name, tasks in orders.items()}
+            return {name: _shipped_order(name) for name in _distinct(tuple(map(str, _as_list(orders))))}
+        # Here banking77 is the name of a task, which may be the user's own.
+        named = SHIPPED_ORDERS.keys() - {BATCHED}
+        return {
+            str(name): _shipped_order(str(tasks)) if str(tasks).isdecimal() or str(tasks) in named else tasks
+            for name, tasks in orders.items()
+        }
+
+    @model_validator(mode="after")
+    def _refuse_cues_in_batches(self) -> Self:
+        if self.cue_share is not None and self.scenario == "class_incremental":
+            raise ValueError("cue_share gives each task's labels their own words, and needs scenario: task_incremental")
+        return self
 
 
-def _paper_order(number: int | str) -> tuple[str, ...]:
-    if str(number) not in PAPER_ORDERS:
-        raise ValueError(unknown("order", number, PAPER_ORDERS) + ". Write your own as {name: [task, ...]}")
-    return PAPER_ORDERS[str(number)]
+def _shipped_order(name: str) -> tuple[str, ...]:
+    if name.lower() not in SHIPPED_ORDERS:
+        raise ValueError(unknown("order", name, SHIPPED_ORDERS) + ". Write your own as {name: [task, ...]}")
+    return SHIPPED_ORDERS[name.lower()]
 
 
 class Experiment(Schema):

@@ -1,5 +1,7 @@
 """What a model is told about a task. It travels with the task's rows and in every later checkpoint."""
 
+import re
+import unicodedata
 from collections.abc import Sequence
 from typing import Any, Literal, Protocol
 
@@ -9,10 +11,12 @@ from pipeline_lib.spec.schema import Schema
 
 PROMPT_SUFFIX = "\nAnswer:"
 ANSWER_TOKENS = 50
+MAX_ANSWER_TOKENS = 512
 GROWING_HEADER = "Which label fits the following text?\n"
 """It names no batch and lists no labels, so it stays the same as the set of labels grows."""
 
 Answers = Literal["auto", "generate", "rank"]
+Cut = Literal["end", "middle", "start"]
 
 
 class TextField(Schema):
@@ -25,6 +29,9 @@ class TextField(Schema):
     """Left out, with its markers, where it is empty."""
     fixed: bool = False
     """Never changed or cut."""
+
+
+PLAIN_FIELDS = (TextField(name="text", before="Text: "),)
 
 
 class Task(Schema):
@@ -45,6 +52,12 @@ class Task(Schema):
     """The task's own limit on an answer, in training and in prediction."""
     grows: bool = False
     """Whether it is one batch of a growing set of labels, as in the class-incremental scenario."""
+    cut: Cut = "end"
+    """Where a field loses tokens when the prompt is too long."""
+    is_verbatim: bool = False
+    """Whether an answer follows the prompt with no space between, and keeps the white space at its ends."""
+    keeps_whole_answers: bool = False
+    """Whether nobody asked for `max_answer_tokens`, so that a longer training answer is refused and not cut."""
 
     @model_validator(mode="before")
     @classmethod
@@ -64,8 +77,14 @@ class Task(Schema):
         """The task as it is asked after these tasks: a batch is answered with the labels of all batches so far."""
         if not self.grows:
             return self
-        labels = (label for task in (*learnt, self) if task.grows for label in task.labels)
-        return self.model_copy(update={"labels": tuple(dict.fromkeys(labels))})
+        labels: dict[str, str] = {}
+        for label in (label for task in (*learnt, self) if task.grows for label in task.labels):
+            labels.setdefault(label_key(label), label)
+        return self.model_copy(update={"labels": tuple(labels.values())})
+
+    def class_of(self, answer: str) -> str:
+        """What rows are balanced by. Written answers all count as one class."""
+        return answer if self.labels else ""
 
     def prompt(self, text: str) -> str:
         return self.header + text + self.suffix
@@ -93,6 +112,11 @@ class TaskKind(Protocol):
 def is_ranked(task: TaskKind, answers: Answers) -> bool:
     """Whether the answer is the likeliest label. Published benchmarks keep their protocol, which is to generate."""
     return not task.is_written and (answers == "rank" or (answers == "auto" and (task.grows or not task.in_benchmark)))
+
+
+def label_key(label: str) -> str:
+    """Spellings that differ in case or spacing are one label, as are 1 and the 1.0 that pandas makes of it."""
+    return re.sub(r"^(-?\d+)\.0+$", r"\1", unicodedata.normalize("NFKC", " ".join(label.split())).casefold())
 
 
 def prompt_header(family: str, dataset: str, instruction: str | None, options: Sequence[str]) -> str:

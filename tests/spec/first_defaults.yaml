@@ -20,6 +20,10 @@ tasks:
   text:
   - text
   label: label
+  target: null
+  metric: null
+  max_answer_tokens: null
+  batches: null
   header: null
   sheet: null
   instruction: Which label fits the following text?

@@ -40,9 +40,12 @@ def find_columns(header: Sequence[str], where: str, columns: Sequence[str], *, b
     return places
 
 
-def as_text(rows: Iterable[tuple[int, Sequence[object]]], where: str) -> list[FileRow]:
+def as_text(rows: Iterable[tuple[int, Sequence[object]]], where: str, references: int = 0) -> list[FileRow]:
+    """The last `references` values of a row may be lists, whose items each become a cell."""
     result = []
     for number, values in rows:
+        if references:
+            values = [*values[:-references], *(item for value in values[-references:] for item in _items(value))]
         if odd := [value for value in values if isinstance(value, list | tuple | dict | bytes)]:
             raise UserError(f"{where}, row {number}: expected text or a number, not {repr(odd[0])[:60]}")
         cells = tuple(
@@ -52,6 +55,12 @@ def as_text(rows: Iterable[tuple[int, Sequence[object]]], where: str) -> list[Fi
             raise UserError(f"{where}, row {number}: a row may have at most {MAX_ROW_CHARACTERS:,} characters")
         result.append(FileRow(number, cells))
     return result
+
+
+def _items(value: object) -> Sequence[object]:
+    if isinstance(value, dict) and isinstance(value.get("text"), list):  # SQuAD's form, which many datasets follow
+        value = value["text"]
+    return (value or [None]) if isinstance(value, list) else [value]
 
 
 def is_blank(cells: Iterable[object]) -> bool:

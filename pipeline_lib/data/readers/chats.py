@@ -6,6 +6,7 @@ from pipeline_lib.errors import UserError
 from pipeline_lib.spec.columns import column_key
 
 Turn = tuple[str, object]
+CHAT_KEYS = {"messages", "conversations"}
 _ROLES = {"human": "user", "gpt": "assistant", "model": "assistant"}
 
 
@@ -21,12 +22,14 @@ def chat_turns(record: object) -> list[Turn]:
     return found
 
 
-def chat_cells(turns: list[Turn], where: str, columns: Sequence[str], keys: Collection[str]) -> list[tuple[str, str]]:
-    """The chat as the first column, and its final assistant turn as `label` unless the file's `keys` have that."""
-    if turns[-1][0] == "assistant" and "label" not in keys:
-        answer = [("label", _text(turns[-1][1], where))]
+def chat_cells(
+    turns: list[Turn], where: str, columns: Sequence[str], keys: Collection[str], answer_key: str
+) -> list[tuple[str, str]]:
+    """The chat as the first column, and its final assistant turn as `answer_key` unless the file's `keys` have that."""
+    if turns[-1][0] == "assistant" and answer_key not in keys:
+        answer = [(answer_key, _text(turns[-1][1], where))]
         turns = turns[:-1]
-    elif "label" not in keys and "label" in map(column_key, columns[1:]):
+    elif answer_key not in keys and answer_key in map(column_key, columns[1:]):
         raise UserError(f"{where}: the chat does not end in an assistant turn, which is its answer. Add one")
     else:
         answer = []

@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterator, Sequence
 
 from pipeline_lib.data.readers.cells import FileRow, as_text, find_columns, is_blank
-from pipeline_lib.data.readers.chats import chat_cells, chat_turns
+from pipeline_lib.data.readers.chats import CHAT_KEYS, chat_cells, chat_turns
 from pipeline_lib.errors import UserError, listed
 from pipeline_lib.spec.columns import column_key
 
@@ -27,12 +27,13 @@ def looks_like_json(text: str) -> bool:
     return bool(_START.match(text))
 
 
-def read_json(text: str, where: str, columns: Sequence[str]) -> list[FileRow]:
-    return as_text(_rows(_records(text, where, columns), where, columns), where)
+def read_json(text: str, where: str, columns: Sequence[str], references: int = 0) -> list[FileRow]:
+    answer_key = column_key(columns[-references]) if references else "label"
+    return as_text(_rows(_records(text, where, columns), where, columns, answer_key), where, references)
 
 
 def _rows(
-    records: list[tuple[int, object]], where: str, columns: Sequence[str]
+    records: list[tuple[int, object]], where: str, columns: Sequence[str], answer_key: str
 ) -> Iterator[tuple[int, Sequence[object]]]:
     places_by_keys: dict[tuple[str, ...], list[int]] = {}
     known = set(map(column_key, {key for _, record in records if isinstance(record, _Object) for key in record}))
@@ -44,7 +45,8 @@ def _rows(
             continue
         pairs = record.pairs
         if column_key(columns[0]) not in known and (turns := chat_turns(record)):
-            pairs = [*pairs, *chat_cells(turns, place, columns, known)]
+            beside = [(key, value) for key, value in pairs if column_key(key) not in CHAT_KEYS]
+            pairs = [*beside, *chat_cells(turns, place, columns, known - CHAT_KEYS, answer_key)]
         keys, values = zip(*pairs, strict=True)
         if keys not in places_by_keys:
             # A key that other records have was left out for being empty.

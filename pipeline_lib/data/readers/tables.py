@@ -8,11 +8,12 @@ import pyarrow.parquet as pq
 
 from pipeline_lib.data.readers.cells import FileRow, as_text, find_columns, is_blank
 from pipeline_lib.data.readers.delimited import read_delimited
-from pipeline_lib.data.readers.file_text import decode, unpack
+from pipeline_lib.data.readers.file_text import decode
 from pipeline_lib.data.readers.json_records import looks_like_json, read_json
+from pipeline_lib.data.readers.lists import spread_lists
 from pipeline_lib.data.readers.workbooks import WORKBOOK_SIGNATURES, read_workbook
 from pipeline_lib.errors import UserError
-from pipeline_lib.spec.sources import refuse_oversized
+from pipeline_lib.spec.sources import refuse_oversized, unpack
 
 _FORMATS = {
     "delimited": {".csv", ".tsv", ".tab"},
@@ -23,22 +24,29 @@ _FORMATS = {
 
 
 def read_table(
-    content: bytes, where: str, columns: Sequence[str], *, header: bool | None = None, sheet: str | None = None
+    content: bytes,
+    where: str,
+    columns: Sequence[str],
+    *,
+    header: bool | None = None,
+    sheet: str | None = None,
+    references: int = 0,
 ) -> list[FileRow]:
     """The cells of `columns` in every row that is not blank. `where` is the file's path.
 
     A column is a name or a number from 1. `header` says whether a header stands above columns that are all numbers.
+    The last `references` columns hold written answers. Where they hold lists of them, each item becomes a cell.
     """
     content = unpack(content, where)
     form = table_format(content, where)
     if form == "parquet":
-        return read_arrow(_parquet(content, where), where, columns)
+        return read_arrow(_parquet(content, where), where, columns, references)
     if form == "workbook":
-        return read_workbook(content, where, columns, header, sheet)
+        return spread_lists(read_workbook(content, where, columns, header, sheet), where, references)
     text = decode(content, where)
     if form == "json" or (form == "text" and looks_like_json(text)):
-        return read_json(text, where, columns)
-    return read_delimited(text, where, columns, header)
+        return read_json(text, where, columns, references)
+    return spread_lists(read_delimited(text, where, columns, header), where, references)
 
 
 def table_format(unpacked: bytes, where: str) -> str:
@@ -51,12 +59,12 @@ def table_format(unpacked: bytes, where: str) -> str:
     return next((form for form, suffixes in _FORMATS.items() if suffix in suffixes), "text")
 
 
-def read_arrow(table: pa.Table, where: str, columns: Sequence[str]) -> list[FileRow]:
+def read_arrow(table: pa.Table, where: str, columns: Sequence[str], references: int = 0) -> list[FileRow]:
     refuse_oversized(table.nbytes, where)
     cells = [table.column(place).to_pylist() for place in find_columns(table.column_names, where, columns)]
     return [
         row
-        for row in as_text(enumerate(zip(*cells, strict=True), 1), where)
+        for row in as_text(enumerate(zip(*cells, strict=True), 1), where, references)
         if not (is_blank(row.cells) and is_blank(column[row.number - 1].as_py() for column in table.columns))
     ]
 
