@@ -1,49 +1,12 @@
 """The command of every rule: `python -m pipeline_lib.jobs KIND CALL_FOLDER JOB_NAME [GPUS]`."""
 
-import gc
 import sys
-from pathlib import Path
-from pkgutil import resolve_name
 
-from pipeline_lib.errors import UserError
-from pipeline_lib.jobs.calls import Call, end_with
+from pipeline_lib.jobs.warm.client import hand_over
 
-# Named, not imported: each job is a new process and pays for every import.
-KINDS = {
-    "fetch": ("spec.data_jobs:Split", "data.fetch:fetch_split"),
-    "subsample": ("spec.data_jobs:Sample", "data.sampling:draw_sample"),
-    "select": ("spec.data_jobs:ScoredRows", "data.sampling:select_scored_rows"),
-    "augment": ("spec.data_jobs:NoisySample", "data.augment:augment_sample"),
-    "model": ("spec.models:ModelRef", "jobs.preparation:prepare_model"),
-    "wordnet": ("jobs.preparation:WordNet", "jobs.preparation:prepare_wordnet"),
-    "check": ("spec.settings:Experiment", "jobs.check:check_experiment"),
-    "train": ("spec.stages:Stage", "jobs.launcher:train"),
-    "evaluate": ("spec.stages:Evaluation", "jobs.launcher:evaluate"),
-    "train-rank": ("spec.stages:Stage", "jobs.train:train_stage"),
-    "evaluate-rank": ("spec.stages:Evaluation", "jobs.evaluate:evaluate_stage"),
-    "score": ("spec.settings:Experiment", "jobs.score:score_experiment"),
-    "report": ("spec.settings:Experiment", "jobs.report:finish_report"),
-}
+if (status := hand_over(sys.argv[1:])) is not None:
+    sys.exit(status)
 
+from pipeline_lib.jobs.kinds import main  # only now, since a job that is handed over needs no imports
 
-def run_job(kind: str, description: str | bytes, *options: object) -> None:
-    schema, work = (resolve_name(f"pipeline_lib.{name}") for name in KINDS[kind])
-    work(schema.model_validate_json(description), *options)
-
-
-def main(kind: str, folder: str, name: str, gpus: str | None = None) -> None:
-    call = Call(Path(folder))
-    end_with(call)
-    forced = call.forced_mark(name)
-    run_job(kind, call.description(name), *(() if gpus is None else (int(gpus), forced.exists())))
-    forced.unlink(missing_ok=True)
-
-
-if __name__ == "__main__":
-    # Importing torch makes a million lasting objects. Searching them for cycles slows both start and exit.
-    gc.set_threshold(100_000)
-    try:
-        main(*sys.argv[1:])
-    except UserError as error:
-        sys.exit(f"Error: {error}")
-    gc.freeze()
+main(*sys.argv[1:])

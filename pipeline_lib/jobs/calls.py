@@ -98,6 +98,10 @@ def when(condition: Callable[[], bool], action: Callable[[], None]) -> None:
     threading.Thread(target=watch, daemon=True).start()
 
 
+def end_when(condition: Callable[[], bool]) -> None:
+    when(condition, lambda: os.kill(os.getpid(), signal.SIGTERM))
+
+
 def end_with(call: Call) -> None:
     if call.local_mark.exists():
-        when(lambda: not call.is_alive, lambda: os.kill(os.getpid(), signal.SIGTERM))
+        end_when(lambda: not call.is_alive)

@@ -1,14 +1,18 @@
 """One call of Snakemake: the experiment that it runs, and what happens before and after its jobs."""
 
+import atexit
 import os
 import shutil
 import signal
 import sys
+from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
 
 from filelock import FileLock
 from snakemake.logging import logger
+from snakemake.settings.types import DeploymentMethod
+from snakemake.utils import available_cpu_count
 
 from pipeline_lib.errors import UserError
 from pipeline_lib.files import BUNDLE
@@ -19,6 +23,9 @@ from pipeline_lib.jobs.journal import Journal
 from pipeline_lib.jobs.model_checks import check_models
 from pipeline_lib.jobs.preparation import WordNet
 from pipeline_lib.jobs.report import report_marker, write_report
+from pipeline_lib.jobs.threads import is_whole_small_machine
+from pipeline_lib.jobs.warm.client import DATA, FOLDER_VARIABLE, MODEL
+from pipeline_lib.jobs.warm.owner import warm_processes
 from pipeline_lib.spec.config_file import load_experiment
 from pipeline_lib.spec.plan import Plan
 from pipeline_lib.spec.schema import Schema
@@ -29,6 +36,7 @@ from pipeline_lib.storage.inventory import finished_jobs
 PACK_SETTING = "pack_chains"
 CALL_VARIABLE = "CGCL_CALL"
 _EXPERIMENT = "experiment"
+_DEFAULT_JOBS_PER_SECOND = 100
 
 
 class Invocation:
@@ -52,8 +60,14 @@ class Invocation:
         self.journal, self.has_failed = Journal(self.call), False
         self.to_mend: list[Path] = []
         self.is_stopping = False
+        self.uses_conda = DeploymentMethod.CONDA in workflow.deployment_settings.deployment_method
+        self.until_exit = ExitStack()
+        atexit.register(self.until_exit.close)
+        os.environ.pop(FOLDER_VARIABLE, None)  # a cluster job inherits that of the submitting host
         if workflow.is_main_process:
             self._put_store_in_order()
+        elif self.packs_chains:
+            self.until_exit.enter_context(warm_processes([MODEL], start_now=False))
 
     @property
     def checks_before_report(self) -> list[Path]:
@@ -67,10 +81,12 @@ class Invocation:
         call, dag = self.call, self.workflow.dag
         claim(self.plan, self.file)
         pending = {str(job.output[0]): job for job in dag.needrun_jobs() if job.output}
+        stage_jobs = {output: job for output, job in pending.items() if job.rule.name in {"train", "evaluate"}}
+        self._warm_up(has_stage_jobs=bool(stage_jobs))
+        self._drop_idle_rate_limit()
         described = {job_name(output): self._job(output).model_dump_json() for output in pending}
         call.describe_jobs(described | {_EXPERIMENT: self.plan.experiment.model_dump_json()})
         os.environ[CALL_VARIABLE] = str(call.folder)
-        stage_jobs = {output: job for output, job in pending.items() if job.rule.name in {"train", "evaluate"}}
         # Snakemake also calls a job forced if a killed call left it incomplete, though its work may be finished.
         asked = self.workflow.dag_settings
         for output, job in stage_jobs.items():
@@ -105,6 +121,22 @@ class Invocation:
         elif self.workflow.executor_plugin and not self.workflow.dryrun and self.report_marker.exists():
             claim(self.plan, self.file)
             print(self.report_marker.read_text(encoding="utf-8"))
+
+    def _warm_up(self, *, has_stage_jobs: bool) -> None:
+        is_local = self.workflow.local_exec
+        if is_local and is_whole_small_machine(self.workflow.resource_settings.cores or 1, available_cpu_count()):
+            os.environ["OMP_WAIT_POLICY"] = "PASSIVE"  # or a waiting thread would spin on the core that another needs
+        # On a submitting host only `check` needs torch, which would then stay in memory for days.
+        names = [MODEL, DATA] if has_stage_jobs and is_local else [DATA]
+        self.until_exit.enter_context(warm_processes(names, start_now=not self.uses_conda))
+
+    def _drop_idle_rate_limit(self) -> None:
+        """Snakemake's default limit is never reached, yet it sets a timer for each finished job. Each timer weighs
+        all ready jobs again every second, and the last one holds up the exit.
+        """
+        limiter = self.workflow.scheduler.job_rate_limiter
+        if limiter and limiter.max_jobs >= _DEFAULT_JOBS_PER_SECOND * limiter.timespan:
+            self.workflow.scheduler.job_rate_limiter = None
 
     def _put_store_in_order(self) -> None:
         refuse_taken_name(self.plan, self.file)

@@ -12,8 +12,8 @@ from filelock import FileLock
 from pipeline_lib.engine.checkpoints import read_record
 from pipeline_lib.errors import UserError
 from pipeline_lib.files import write_text
-from pipeline_lib.jobs.__main__ import run_job
 from pipeline_lib.jobs.calls import Call
+from pipeline_lib.jobs.kinds import run_job
 from pipeline_lib.jobs.placement import placed
 from pipeline_lib.jobs.threads import THREAD_LIMITS
 from pipeline_lib.spec.identity import digest

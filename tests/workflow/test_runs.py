@@ -4,8 +4,7 @@ import json
 import shutil
 import subprocess
 import sys
-import time
-from contextlib import chdir, suppress
+from contextlib import chdir
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -17,7 +16,7 @@ from pipeline_lib.data.wordnet import fetch_wordnet
 from pipeline_lib.spec.config_file import load_experiment
 from pipeline_lib.spec.plan import Plan
 from tests.support import ROOT
-from tests.workflow.project import STORE, TASKS, Project, job_counts, stages_in
+from tests.workflow.project import STORE, TASKS, Project, job_counts, processes_in, stages_in, wait_until
 
 HUB_MODEL = "lab/tiny-t5"
 AWKWARD = 'it\'s "5%" & $HOME `id`'
@@ -217,22 +216,6 @@ def test_a_failed_seed_is_named_and_the_others_finish(troubled):
     assert "Missing 1 of 3 runs" in troubled.failed.stdout
     assert stages_in(job_counts(troubled.last)) == (1, 1)
     assert "Missing" not in troubled.last.stdout
-
-
-def processes_in(folder):
-    found = []
-    for link in Path("/proc").glob("[0-9]*/cwd"):
-        with suppress(OSError):
-            if link.readlink() == folder:
-                found.append(link.parent.name)
-    return found
-
-
-def wait_until(condition):
-    deadline = time.monotonic() + 300
-    while not condition():
-        assert time.monotonic() < deadline
-        time.sleep(0.2)
 
 
 @pytest.mark.skipif(not Path("/proc").is_dir(), reason="lists processes through /proc")

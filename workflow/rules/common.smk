@@ -4,8 +4,6 @@ import atexit
 import gc
 import sys
 
-from snakemake.settings.types import DeploymentMethod
-
 from pipeline_lib.errors import UserError
 from pipeline_lib.jobs.calls import job_name
 from pipeline_lib.jobs.interpreter import python_command
@@ -23,7 +21,7 @@ if workflow.is_main_process:
 
 LOGS, CALL = plan.store.logs, str(invocation.call.folder)
 ENVIRONMENT = "../../envs/cgcl.yaml"
-PYTHON = python_command(DeploymentMethod.CONDA in workflow.deployment_settings.deployment_method)
+PYTHON = python_command(invocation.uses_conda)
 JOB = "{PYTHON} -m pipeline_lib.jobs"
 LOGGED = "2>&1 | tee {log:q} >&2"
 

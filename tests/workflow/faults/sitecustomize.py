@@ -26,5 +26,5 @@ def strike(event, arguments):
             os.kill(0 if order.stem == "kill-everything" else os.getpid(), signal.SIGKILL)
 
 
-if sys.orig_argv[1:4] == ["-m", "pipeline_lib.jobs", "train"]:
+if any(argument.startswith("pipeline_lib.jobs") for argument in sys.orig_argv[1:3]):
     sys.addaudithook(strike)

@@ -1,0 +1,45 @@
+"""What each kind of job does, in a fresh process or in a fork of a warm one."""
+
+import gc
+import sys
+from pathlib import Path
+from pkgutil import resolve_name
+
+from pipeline_lib.errors import UserError
+from pipeline_lib.jobs.calls import Call, end_with
+
+# Named, not imported, so that a data job never waits for torch.
+KINDS = {
+    "fetch": ("spec.data_jobs:Split", "data.fetch:fetch_split"),
+    "subsample": ("spec.data_jobs:Sample", "data.sampling:draw_sample"),
+    "select": ("spec.data_jobs:ScoredRows", "data.sampling:select_scored_rows"),
+    "augment": ("spec.data_jobs:NoisySample", "data.augment:augment_sample"),
+    "model": ("spec.models:ModelRef", "jobs.preparation:prepare_model"),
+    "wordnet": ("jobs.preparation:WordNet", "jobs.preparation:prepare_wordnet"),
+    "check": ("spec.settings:Experiment", "jobs.check:check_experiment"),
+    "train": ("spec.stages:Stage", "jobs.launcher:train"),
+    "evaluate": ("spec.stages:Evaluation", "jobs.launcher:evaluate"),
+    "train-rank": ("spec.stages:Stage", "jobs.train:train_stage"),
+    "evaluate-rank": ("spec.stages:Evaluation", "jobs.evaluate:evaluate_stage"),
+    "score": ("spec.settings:Experiment", "jobs.score:score_experiment"),
+    "report": ("spec.settings:Experiment", "jobs.report:finish_report"),
+}
+
+
+def run_job(kind: str, description: str | bytes, *options: object) -> None:
+    schema, work = (resolve_name(f"pipeline_lib.{name}") for name in KINDS[kind])
+    work(schema.model_validate_json(description), *options)
+
+
+def main(kind: str, folder: str, name: str, gpus: str | None = None) -> None:
+    # Importing torch makes a million lasting objects. Searching them for cycles slows both start and exit.
+    gc.set_threshold(100_000)
+    call = Call(Path(folder))
+    end_with(call)
+    forced = call.forced_mark(name)
+    try:
+        run_job(kind, call.description(name), *(() if gpus is None else (int(gpus), forced.exists())))
+    except UserError as error:
+        sys.exit(f"Error: {error}")
+    forced.unlink(missing_ok=True)
+    gc.freeze()
