@@ -22,6 +22,7 @@ dependencies:
       - pydantic==2.14.4
       - python-calamine==0.12.0
       - pyyaml==6.0.5
+      - regex==2026.12.32
       - requests==2.34.2
       - rich==15.0.0
       - rouge==1.0.1

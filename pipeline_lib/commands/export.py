@@ -13,10 +13,11 @@ from pipeline_lib.errors import UserError
 from pipeline_lib.methods.base import Method
 from pipeline_lib.methods.lora import LoraMethod
 from pipeline_lib.modeling.adaptation import Adaptation
+from pipeline_lib.scoring.metrics import METRICS
+from pipeline_lib.scoring.stored import MetricScore, metric_scores
 from pipeline_lib.spec.declaration import Declaration
-from pipeline_lib.spec.records import Score
 from pipeline_lib.spec.stages import Setup
-from pipeline_lib.spec.task import ANSWER_TOKENS, Task
+from pipeline_lib.spec.task import Task, is_ranked
 from pipeline_lib.storage.inventory import Inventory
 from pipeline_lib.storage.selection import SavedStage
 
@@ -47,16 +48,27 @@ def export_stage(saved: SavedStage, out: Path, *, merged: bool) -> str:
         else:
             write_adapter(partial, method.model, adaptation, name, revision)
         save_tokenizer(folder, partial)
-        prompts = {task.name: _describe(task, method.tokenizer) for task in method.tasks}
+        prompts = {
+            task.name: _describe(task.among(method.tasks), method.tokenizer, learner.setup) for task in method.tasks
+        }
         (partial / PROMPTS_FILE).write_text(json.dumps(prompts, indent=1, ensure_ascii=False), encoding="utf-8")
         (partial / SETTINGS_FILE).write_text(json.dumps(_settings(learner.setup, merged=merged), indent=1))
         (partial / "README.md").write_text(_model_card(saved, method, name, revision, merged=merged), encoding="utf-8")
     return f"Wrote {'a merged model' if merged else 'a PEFT adapter'} to {out}. Its README.md shows how to use it"
 
 
+def exported_tasks(folder: Path) -> list[Task]:
+    """The tasks that an export has learnt, as far as their labels go. Another tool's adapter tells none."""
+    prompts = json.loads((folder / PROMPTS_FILE).read_bytes()) if (folder / PROMPTS_FILE).is_file() else {}
+    return [
+        Task(name=name, **{key: value for key, value in about.items() if key in {"header", "labels", "grows"}})
+        for name, about in prompts.items()
+    ]
+
+
 def _why_not_one_adapter(kind: type[Declaration]) -> str | None:
     if not kind.learning_rates:
-        return "it trains nothing, so its model is the base model"
+        return "it trains no weights, so its model is the base model"
     if issubclass(kind, LoraMethod) and kind.is_one_adapter:
         return None
     if kind.needs_task_id:
@@ -79,9 +91,12 @@ def _one_adaptation(method: Method) -> Adaptation:
     return adaptation
 
 
-def _describe(task: Task, tokenizer: PromptTokenizer) -> dict[str, object]:
-    fields = [field.model_dump(exclude={"fixed"}) for field in task.fields]
+def _describe(task: Task, tokenizer: PromptTokenizer, setup: Setup) -> dict[str, object]:
+    fields = [field.model_dump(include={"name", "before", "after", "optional"}) for field in task.fields]
     described = {"header": task.header, "fields": fields, "cue": tokenizer.suffix(task), "labels": task.labels}
+    described |= {"max_answer_tokens": task.answer_limit(setup.max_answer_tokens), "grows": task.grows}
+    if is_ranked(task, setup.answers):
+        described["label_tokens"] = [tokenizer.target(label, task).tolist() for label in task.labels]
     return described | ({"chat_template": tokenizer.chat_turn.as_template()} if tokenizer.chat_turn else {})
 
 
@@ -93,7 +108,8 @@ def _settings(setup: Setup, *, merged: bool) -> dict[str, object]:
     }
     return {
         "chat_template": setup.chat_template and "auto",
-        "max_answer_tokens": setup.max_answer_tokens or ANSWER_TOKENS,
+        "max_answer_tokens": setup.max_answer_tokens,
+        "answers": setup.answers,
         "train": train,
     }
 
@@ -117,15 +133,16 @@ def _model_card(saved: SavedStage, method: Method, model: str, revision: str | N
         end_tokens=_end_tokens(method),
         scores=_scores(saved),
         held_out=saved.run and saved.run.grid.score_on != "test",
-        max_answer_tokens=saved.record.stage.max_answer_tokens or ANSWER_TOKENS,
+        ranks=any(is_ranked(task, saved.record.stage.answers) for task in method.tasks),
+        metrics=METRICS,
     )
 
 
-def _scores(saved: SavedStage) -> list[Score]:
+def _scores(saved: SavedStage) -> list[MetricScore]:
     """Only an experiment's file says which of a stage's evaluations is meant."""
     for evaluation in saved.run.evaluations if saved.run else ():
         if evaluation.stage.checkpoint == saved.checkpoint and (
             record := Inventory(superseded=True).scores(evaluation)
         ):
-            return [score for score in record.scores if score.cue == "absent"]
+            return [score for score in metric_scores(evaluation, record) if score.cue == "absent"]
     return []

@@ -3,12 +3,12 @@
 from collections.abc import Mapping, Sequence
 
 from pipeline_lib.errors import UserError
-from pipeline_lib.spec.declaration import Declaration
+from pipeline_lib.spec.method_configs import MethodConfig
 from pipeline_lib.spec.settings import Grid
 from pipeline_lib.spec.sources import Source
 
 
-def refuse_mismatches(grid: Grid, methods: Sequence[Declaration], sources: Mapping[str, Source]) -> None:
+def refuse_mismatches(grid: Grid, configs: Sequence[MethodConfig], sources: Mapping[str, Source]) -> None:
     trained = list(dict.fromkeys(task for order in grid.orders.values() for task in order))
     if both := [task for task in grid.monitor if task in trained]:
         raise UserError(
@@ -20,7 +20,10 @@ def refuse_mismatches(grid: Grid, methods: Sequence[Declaration], sources: Mappi
         raise UserError(f"scenario: class_incremental grows a set of labels, and task {written!r} has written answers")
     if written and grid.cue_share is not None:
         raise UserError(f"cue_share plants a word for each label, and task {written!r} has written answers")
-    for method in methods:
+    for config in configs:
+        method = config.method
+        if method.is_joint and isinstance(config.train.epochs, dict):
+            raise UserError(f"method {method.name} trains on all tasks at once, so give it one number as train.epochs")
         if grows and method.needs_task_id:
             raise UserError(
                 f"method {method.name} must be told which task a row is from, and scenario: class_incremental does "

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterable
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cache, cached_property, partial
 from itertools import product
 from pathlib import Path
 from typing import get_args
@@ -111,7 +111,7 @@ class _GridPlanner:
         models = [self._model(name) for name in grid.models]
         plan.models |= {model.key: model for model in models}
         configs = method_configs(grid, plan.experiment.plugins, at_first_defaults=plan.superseded)
-        refuse_mismatches(grid, [config.method for config in configs], self.data.sources)
+        refuse_mismatches(grid, configs, self.data.sources)
         return [self._run(*choice) for choice in product(models, configs, grid.samples, grid.orders, grid.seeds)]
 
     def _model(self, name: str) -> ModelRef:
@@ -152,19 +152,23 @@ class _GridPlanner:
         choice = MethodChoice.of(method, plan.experiment.plugins)
         data = [self.data.training_rows(tasks, task, size, seed, method.noise) for task in tasks]
 
-        def identity_of(learner: Declaration) -> str:
-            chat, revisions = bool(grid.chat_template), not plan.superseded
-            return method_identity(learner, method_config.train, size, chat_template=chat, with_revisions=revisions)
+        rows_at_most = "all" if grid.samples_per == "class" else size
 
-        own = identity_of(method)
+        def identity_of(learner: Declaration, train: Training) -> str:
+            chat, revisions = bool(grid.chat_template), not plan.superseded
+            return method_identity(learner, train, rows_at_most, chat_template=chat, with_revisions=revisions)
+
+        own_identity = cache(partial(identity_of, method))
         stages: list[Stage] = []
         for position, task in enumerate(tasks, 1):
+            train = method_config.train.for_task(task)
+            own = own_identity(train)
             previous = stages[-1].key if stages and not method.is_joint else None
             rows = tuple(data[0 if method.is_joint else position - 1 : position])
             key = plan.format_1.stage_key(stage_identity(model.key, seed, own, previous, rows))
             if key is None:
                 twin = method if stages else first_task_twin(method)
-                identity = stage_identity(model.key, seed, own if stages else identity_of(twin), previous, rows)
+                identity = stage_identity(model.key, seed, own if stages else identity_of(twin, train), previous, rows)
                 # Several hosts share SeqLoRA's first stage.
                 name = twin.name if stages else re.sub(r"^seqlora(?=\+|$)", "any-lora", twin.name)
                 key = f"{model.key}/{slug(name)}/n{size}-seed{seed}/{position:02}-{slug(task)}-{identity}"
@@ -172,7 +176,7 @@ class _GridPlanner:
                 key=key,
                 model=model,
                 method=choice,
-                train=method_config.train,
+                train=train,
                 samples=size,
                 seed=seed,
                 tasks=tasks[:position],

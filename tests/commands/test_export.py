@@ -61,7 +61,7 @@ def test_stock_libraries_give_the_same_answers(tiny_model, form):
     assert {tensor.dtype for tensor in load_file(weights).values()} == {torch.float32}
     card = ModelCard.load("export/README.md")
     assert card.data.library_name == ("transformers" if form else "peft")
-    assert re.search(r"\| reviews \| \d+\.\d\d \| 6 \|", card.text)
+    assert re.search(r"\| reviews \| accuracy \| \d+\.\d\d \| 6 \|", card.text)
 
 
 @pytest.mark.parametrize("name", ONE_ADAPTER)
