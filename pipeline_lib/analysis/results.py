@@ -11,7 +11,7 @@ from pipeline_lib.scoring.stored import MetricScore, metric_scores
 from pipeline_lib.spec.identity import digest
 from pipeline_lib.spec.plan import Plan, Run
 from pipeline_lib.spec.records import EvaluationRecord, Machine, Origin, Score, StageRecord
-from pipeline_lib.spec.settings import PAPER_ORDERS
+from pipeline_lib.spec.settings import SHIPPED_ORDERS
 from pipeline_lib.spec.task import ANSWER_TOKENS
 from pipeline_lib.storage.readable import Readable, readable_runs
 
@@ -112,7 +112,7 @@ class Result:
 
 def read_results(plan: Plan) -> list[Result]:
     """One result for each of the plan's runs. What rests on weights that have since been replaced is left out."""
-    replaced_tasks = {task for tasks in PAPER_ORDERS.values() for task in tasks if task in plan.experiment.tasks}
+    replaced_tasks = {task for tasks in SHIPPED_ORDERS.values() for task in tasks if task in plan.experiment.tasks}
     runs = readable_runs(plan, plan.runs)
     results = [_result(readable, replaced_tasks) for readable in runs]
     inventories = dict.fromkeys(readable.inventory for readable in runs)

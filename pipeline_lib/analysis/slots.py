@@ -8,9 +8,9 @@ from typing import NamedTuple
 import pandas as pd
 
 from pipeline_lib.spec.plan import Run
-from pipeline_lib.spec.settings import PAPER_ORDERS
+from pipeline_lib.spec.settings import SHIPPED_ORDERS
 
-_PAPER_NUMBERS = {tasks: number for number, tasks in PAPER_ORDERS.items()}
+_PAPER_NUMBERS = {tasks: number for number, tasks in SHIPPED_ORDERS.items()}
 GROWING = "class_incremental"
 
 
@@ -28,7 +28,7 @@ class Entry(NamedTuple):
 class Order(NamedTuple):
     name: str
     paper_number: str
-    """The paper's number for this list of tasks, or empty."""
+    """The number or name under which this list of tasks is shipped, or empty."""
 
 
 class RunKey(NamedTuple):
@@ -66,7 +66,7 @@ def slot_of(run: Run) -> Slot:
             method_config.label,
             grid.scenario,
             grid.answers,
-            getattr(grid, "samples_per", "task"),
+            grid.samples_per,
         ),
         Order(run.order, _PAPER_NUMBERS.get(run.tasks, "")),
         run.seed,

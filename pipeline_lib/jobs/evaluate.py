@@ -3,7 +3,6 @@
 import logging
 import time
 from collections.abc import Sequence
-from dataclasses import replace
 
 from pipeline_lib.data.examples import ExampleSet
 from pipeline_lib.engine.answering import Answer
@@ -30,8 +29,7 @@ def evaluate_stage(evaluation: Evaluation) -> None:
             logging.getLogger(__name__).warning("Task %s is not scored, since its rows have been erased", scoring.task)
             continue
         if score is None:
-            scored = ExampleSet.read(scoring.rows)
-            scored = replace(scored, task=scored.task.among(learner.method.tasks))
+            scored = ExampleSet.read(scoring.rows).among(learner.method.tasks)
             title = f"{learner.method.title}, seed {stage.seed}, after task {len(stage.tasks)}, scoring {scoring.task}"
             started = time.perf_counter()
             answers = learner.answer(scored.task, [example.text for example in scored.examples], title, scoring.answers)

@@ -15,6 +15,8 @@ from pipeline_lib.spec.identity import digest, slug
 
 STANDARD, LONG, OWN = "Standard CL benchmark", "Long sequence benchmark", "Own orders"
 BENCHMARKS = dict.fromkeys("123", STANDARD) | dict.fromkeys("456", LONG)
+BENCHMARKS |= {"superni-1": "SuperNI", "superni-2": "SuperNI", "trace-1": "TRACE", "trace-2": "TRACE"}
+BENCHMARKS |= {"banking77": "Banking77"}
 
 Measure = Callable[[RunKey], float | None]
 _Item = TypeVar("_Item")
@@ -114,7 +116,10 @@ def _setting(entry: Entry) -> tuple[str, ...]:
 
 
 def order_title(order: Order) -> str:
-    return order.name if order.name.lower().startswith("order") else f"Order-{order.name}"
+    is_title = order.name.lower().startswith("order") or (
+        order.name == order.paper_number and not order.name.isdecimal()
+    )
+    return order.name if is_title else f"Order-{order.name}"
 
 
 def size_of(samples: str) -> float:

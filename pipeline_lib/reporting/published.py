@@ -12,7 +12,7 @@ from importlib.resources import files
 from typing import NamedTuple
 
 from pipeline_lib.analysis.results import Result
-from pipeline_lib.analysis.slots import Entry, Order, RunKey, slot_of
+from pipeline_lib.analysis.slots import Entry, Order, RunKey
 from pipeline_lib.reporting.marks import RowMaker
 from pipeline_lib.reporting.panel import Panel, size_of
 from pipeline_lib.reporting.panel_tables import panel_table, spread_note
@@ -154,7 +154,7 @@ def _departures(result: Result, model: PaperModel, samples: str) -> Iterator[str
     free = {"alpha", "learning_rate", "copies_add_updates"} if method.name == "olora+cgcl" else {"learning_rate"}
     checks = {
         "another model": paper_model(run.model.name) != model,
-        "another sample size": str(run.samples) != samples or slot_of(run).entry.samples_per != "task",
+        "another sample size": str(run.samples) != samples or grid.samples_per != "task",
         "substitute data": any(map(result.uses_substitute, result.final_scores)),
         "other scored rows": bool(grid.test_samples) or grid.score_on != "test",
         "another scenario": grid.scenario != "task_incremental",

@@ -27,8 +27,8 @@ def test_a_collapsed_run_is_marked_everywhere():
     assert ["!" in row.signs for row in tables_from_scores(plan.folder)[0].rows] == [True, False]
 
 
-@pytest.mark.parametrize(("distinct", "collapsed"), [(1, ["agnews"]), (2, [])])
-def test_one_answer_for_every_row_is_a_collapse(distinct, collapsed):
+@pytest.mark.parametrize(("distinct", "accuracy", "collapsed"), [(1, 25, ["agnews"]), (2, 25, []), (1, 90, [])])
+def test_one_answer_for_every_row_is_a_collapse_unless_nearly_all_rows_have_it(distinct, accuracy, collapsed):
     plan = plan_of(methods="nlora", seeds=0, orders={"one": "agnews"})
-    [panel] = panels_of(fill(plan, lambda *_: 25, distinct_answers=distinct))
+    [panel] = panels_of(fill(plan, lambda *_: accuracy, rows={"agnews": 20}, distinct_answers=distinct))
     assert [outcome.collapsed_on for outcome in panel.outcomes.values()] == [collapsed]

@@ -68,5 +68,43 @@ def test_methods_and_orders_are_matched_by_what_they_are_and_not_by_name():
     assert published(orders={"1": ["agnews", "dbpedia"]}) is None
 
 
+SUPERNI = PAPER | {
+    "methods": [{"name": "olora", "rank": 4}],
+    "orders": ["superni-2"],
+    "samples": "all",
+    "train": {"epochs": 100, "batch_size": 32, "learning_rate": 3e-4},
+}
+
+
+def beside_superni(**changes):
+    plan = plan_of(**SUPERNI | changes)
+    for stage in plan.runs[0].stages:
+        vars(stage)["samples"] = 100  # invented records need a number
+    table = table_of(fill(plan, lambda *_: 40), "published_superni")
+    return table and rows_of(table)
+
+
+def test_superni_in_its_published_setting_shows_the_transcribed_figures():
+    rows = beside_superni()
+    shown = [(row["Final average"], row["Forgetting"]) for row in rows]
+    assert shown == [("40.00", "0.00"), ("32.83", "11.99"), ("7.17", "-11.99")]
+    assert "Transcribed" in rows[1]["Notes"]
+
+
+@pytest.mark.parametrize(
+    "changes",
+    [
+        {"models": "google-t5/t5-small"},
+        {"samples": 100},
+        {"test_samples": 10},
+        {"methods": "olora"},
+        {"train": SUPERNI["train"] | {"epochs": 3}},
+        {"models": "meta-llama/Llama-2-7b-chat-hf", "orders": ["trace-1"]},
+    ],
+)
+def test_no_other_setting_is_set_beside_them(changes):
+    assert beside_superni(**changes) is None
+
+
 def test_an_average_over_two_orders_is_not_set_beside_the_papers_over_three():
     assert "Avg" not in published(orders=[1, 2])[0]

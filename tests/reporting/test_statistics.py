@@ -9,6 +9,7 @@ from pipeline_lib.analysis.statistics import compare, holm
 from pipeline_lib.errors import UserError
 from pipeline_lib.reporting.comparisons import statistics_table
 from pipeline_lib.reporting.panel import find_panels
+from pipeline_lib.reporting.score_tables import main_table
 from pipeline_lib.spec.report_settings import ReportSettings
 from tests.reporting.invented import panels_of, plan_of, rows_of
 
@@ -83,6 +84,19 @@ def test_true_differences_are_found_with_their_direction():
 def test_many_orders_do_not_make_up_for_few_seeds():
     [row] = statistics_of(fill(plan_of(orders=[1, 2, 3], seeds=[0, 1])))
     assert (row["Difference seeds"], row["p"], row["Low"], row["Verdict"]) == ("2", "", "", "too few seeds")
+
+
+def test_orders_with_a_seed_each_have_an_average_and_a_test_once_all_have_finished():
+    def accuracy(run, *_):
+        return 20 * int(run.order) + (1 + run.seed) * (run.method_config.label != "olora")
+
+    plan = plan_of(grids=[{"orders": [seed + 1], "seeds": seed} for seed in range(3)])
+    fill(plan, accuracy, finished=lambda run, stage: run.seed < 2)
+    assert [row["Avg"] for row in rows_of(main_table(*panels_of(plan)))] == ["", ""]
+    assert [row["Avg"] for row in rows_of(main_table(*panels_of(fill(plan, accuracy))))] == ["40.00", "42.00"]
+    [row] = statistics_of(plan)
+    assert (row["Difference"], row["Difference seeds"]) == ("2.00", "3")
+    assert float(row["p"]) == pytest.approx(stats.ttest_1samp([1, 2, 3], 0).pvalue, abs=1e-4)
 
 
 def test_the_same_difference_in_every_seed_is_not_certainty():

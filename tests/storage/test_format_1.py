@@ -7,6 +7,7 @@ from zipfile import ZipFile
 import pytest
 import yaml
 
+from pipeline_lib.analysis.results import read_results
 from pipeline_lib.api import load_stage, read_predictions, read_scores
 from pipeline_lib.engine.checkpoints import read_state
 from pipeline_lib.jobs.audit import audit
@@ -55,6 +56,17 @@ def test_every_score_is_still_reported_and_superseded_ones_say_so(old_scores):
     superseded = scores[scores.superseded]
     assert set(zip(superseded.method, superseded.order, strict=True)) == {("olora+cgcl", "clean"), ("olora", "leaky")}
     assert "before a fix" in printed
+
+
+def test_its_generated_scores_are_shown_and_kept_though_own_tasks_are_now_ranked(old_scores):
+    CONFIG.write_text(CONFIG.read_text().replace("answers: generate", ""))
+    assert "had the model write the labels" in " ".join(cgcl("report", CONFIG).split())
+    cgcl("clean")
+    scores = read_scores("results/old")
+    assert scores[SCORE].equals(old_scores[SCORE])
+    assert scores.awaits_ranking.all()
+    assert len(read_predictions(scores)) == old_scores.rows.sum()
+    assert all(result.finished for result in read_results(plan()))
 
 
 @pytest.mark.parametrize("method", ["olora", "olora+cgcl"])
