@@ -139,11 +139,12 @@ def tables(
 
 @app.command()
 def evaluate(
-    adapter: Annotated[
-        Path, Option(metavar="DIR", help="A PEFT LoRA adapter, a whole model, or a stage of any method.")
-    ],
     tasks: Annotated[str, Option(metavar="A,B", help="The tasks to score.")],
     out: Annotated[Path, Option(metavar="CSV", help="Gets task,test_row,label,prediction.")],
+    adapter: Annotated[
+        Path | None,
+        Option(metavar="DIR", help="A PEFT LoRA adapter, a whole model, or a stage. Without it, the bare --model."),
+    ] = None,
     model: Annotated[
         str | None, Option(metavar="NAME", help="A Hub id or folder. By default the one that --adapter names.")
     ] = None,
@@ -152,6 +153,11 @@ def evaluate(
     ] = None,
     config: Annotated[Path | None, Option(metavar="FILE", help="An experiment that defines your own tasks.")] = None,
     first: Annotated[int | None, Option(min=1, metavar="N", help="Score only each task's first N rows.")] = None,
+    metric: Annotated[str | None, Option(metavar="NAME", help="By default each task's own.")] = None,
+    answers: Annotated[
+        Literal["auto", "generate", "rank"] | None,
+        Option(help="Whether a label is written or ranked. By default as the stage was scored."),
+    ] = None,
     max_source_tokens: Annotated[
         int | None, Option(min=16, max=8192, metavar="N", help="The longest prompt. By default the stage's, or 512.")
     ] = None,
@@ -162,7 +168,7 @@ def evaluate(
     device: Device = "auto",
     force: Force = False,
 ) -> None:
-    """Score a PEFT LoRA adapter or a stage on test rows."""
+    """Score a model, a PEFT LoRA adapter or a stage on test rows."""
     from pipeline_lib.commands.evaluate import TestRows, evaluate
 
     rows = TestRows(tasks, data_source, config, first)
@@ -174,6 +180,8 @@ def evaluate(
             rows,
             out,
             device=device,
+            metric=metric,
+            answers=answers,
             max_source_tokens=max_source_tokens,
             chat_template=not no_chat_template,
             plugins=files,
