@@ -130,11 +130,13 @@ def tables(
     scores: Annotated[list[Path], Argument(metavar="SCORES...", help="scores.csv files, or their folders.")],
     out: Annotated[Path | None, Option(metavar="DIR", help="Write them to DIR/tables/ as CSV and LaTeX.")] = None,
     reference: Annotated[str | None, Option(metavar="NAME", help="The method to test the others against.")] = None,
+    decimals: Annotated[int, Option(metavar="N", help="Decimal places of the scores.")] = 2,
+    notes: Annotated[bool, Option(help="Put the caption and notes under each LaTeX table.")] = True,
 ) -> None:
-    """Rebuild the accuracy, metrics and statistics tables from scores alone."""
+    """Rebuild the main, metrics and statistics tables from scores alone."""
     from pipeline_lib.commands.tables import rebuild_tables
 
-    print(rebuild_tables(scores, out, reference))
+    print(rebuild_tables(scores, out, reference, decimals=decimals, latex_notes=notes))
 
 
 @app.command()

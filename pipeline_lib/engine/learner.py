@@ -9,7 +9,7 @@ from typing import Any, Self, get_args
 import torch
 
 from pipeline_lib.data.answers import as_labels
-from pipeline_lib.data.examples import ExampleSet
+from pipeline_lib.data.examples import ExampleSet, spelt_alike
 from pipeline_lib.data.in_memory import Text, examples_from, format_texts, task_to_answer
 from pipeline_lib.data.model_files import model_revision, obtain_model
 from pipeline_lib.data.tokenization import PromptTokenizer
@@ -108,6 +108,7 @@ class Learner:
 
     def learn_examples(self, samples: Sequence[ExampleSet], workspace: Workspace | None = None) -> None:
         """One task's rows or, for a joint method, those of every task so far. A failure changes nothing."""
+        samples = spelt_alike(samples, () if self.method.is_joint else self.method.tasks)
         method = self.next_method(samples)
         items = [Item(sample.task, example) for sample in samples for example in sample.examples]
         lesson, started = TaskLesson(items, self.setup, self.devices, workspace), time.perf_counter()
@@ -205,6 +206,7 @@ class Learner:
             micro_batch_tokens=setup.compute.micro_batch_tokens,
             gradient_checkpointing=setup.compute.gradient_checkpointing,
         )
+        self.devices = devices.fitted_to(self.backbone)
         self.method = self._attached([])
         self.history, self.facts, self._samples = [], None, []
 
