@@ -28,8 +28,8 @@ RunPrecision = Literal["fp32", "bf16", "bf16-mixed"]
 
 _Value = TypeVar("_Value")
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
-# Each pass has new shapes, and old kernels pin freed memory in place. A layer that is recomputed needs about 25.
-_CACHED_KERNELS = "32"
+# Each pass has new shapes, and old kernels pin freed memory in place. A training pass needs up to 200.
+_CACHED_KERNELS = "256"
 
 
 @dataclass(frozen=True)
