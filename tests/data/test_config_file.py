@@ -96,3 +96,14 @@ def test_a_mistyped_config_loads_or_gets_a_message(scratch_file, place, typed):
 def test_a_prompt_keeps_its_inner_lines(prompt):
     experiment = load(CLEAN + f"  other:\n    train: b.csv\n    prompt: {prompt}")
     assert experiment.tasks["other"].prompt == "Ticket: {text}\n\n  Team:"
+
+
+def test_epochs_may_differ_from_task_to_task():
+    text = "name: x\nmodels: m\nmethods: olora\norders: [trace-1]\ntrain: {epochs: {C-STANCE: 5, banking77: 0.5}}\n"
+    [grid] = load_experiment(Path(write("x.yaml", text))).grids
+    assert grid.orders["trace-1"][0] == "c-stance"
+    assert [grid.train.for_task(task).steps_for(80) for task in ("c-stance", "banking77-3")] == [50, 5]
+    with pytest.raises(UserError, match="no number for task 'fomc'"):
+        grid.train.for_task("fomc")
+    with pytest.raises(UserError, match=r"^x\.yaml: train\.epochs\.banking77: .*greater than 0, not '0'$"):
+        load_experiment(Path(write("x.yaml", text.replace("0.5", "0"))))
