@@ -80,7 +80,9 @@ def test_banking77_is_seven_batches_of_eleven_with_the_whole_test_file():
 def test_batches_share_out_a_files_labels_and_rows(seed):
     random = Random(seed)
     batches, size = random.randint(2, 4), random.randint(2, 5)
-    labels = [f"kind {number}" for number in range(random.randint(2 * batches, 11)) for _ in range(random.randint(2, 9))]
+    labels = [
+        f"kind {number}" for number in range(random.randint(2 * batches, 11)) for _ in range(random.randint(2, 9))
+    ]
     random.shuffle(labels)
     tasks = {"all": {"train": labelled("a.csv", labels), "batches": batches}}
     trained, scored = rows_of(plan(tasks, **GROWING))
@@ -99,11 +101,13 @@ def test_every_batch_has_the_prompt_that_a_learner_continues():
     tasks = {"one": {"train": labelled("a.csv", "aabb")}, "two": {"train": labelled("b.csv", "cc")}}
     planned = plan(tasks, [*tasks, "rte"], data_source=str(mirror()), **GROWING)
     trained, _ = rows_of(planned)
-    learnt = examples_from(["x", "y"], "a b".split(), None, None, []).task
+    learnt = examples_from(["x", "y"], ["a", "b"], None, None, []).task
     for rows in trained:
         assert rows.task.grows and planned.data[planned.runs[0].stages[0].data[0]].split.source.grows
         assert (rows.task.header, rows.task.fields, rows.task.suffix) == (learnt.header, learnt.fields, learnt.suffix)
-    assert rows.task.prompt(rows.examples[0].text) == f"{GROWING_HEADER}Text: The dog ran 0 miles.\nIt was tired.\nAnswer:"
+    assert (
+        rows.task.prompt(rows.examples[0].text) == f"{GROWING_HEADER}Text: The dog ran 0 miles.\nIt was tired.\nAnswer:"
+    )
     assert text_keys(rows) == text_keys(read_split(split("rte", data_source="mirror")))
 
 
@@ -130,7 +134,10 @@ def test_a_label_that_returns_is_the_same_label(tiny_t5):
     assert spelt_alike(trained[1:], [one.task]) == [two]
     assert (two.task.labels, [row.label for row in two.examples]) == (("red", "very bad"), ["very bad", "red"])
     asked = scored[1].among([one.task, two.task])
-    assert (asked.task.labels, [row.label for row in asked.examples]) == (("Good", "very bad", "red"), ["Good", "very bad"])
+    assert (asked.task.labels, [row.label for row in asked.examples]) == (
+        ("Good", "very bad", "red"),
+        ["Good", "very bad"],
+    )
     labelled("c.csv", ["blue"])
     with pytest.raises(UserError, match="'two', test row 1: unknown label 'blue'"):
         check(plan(tasks, models=str(tiny_t5), **GROWING))

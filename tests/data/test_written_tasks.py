@@ -39,8 +39,8 @@ def chat(*contents):
 
 
 @pytest.fixture(scope="module")
-def tokenizer(tiny_decoder):
-    return PromptTokenizer(tiny_decoder, 128)
+def tokenizer(tiny_llama):
+    return PromptTokenizer(tiny_llama, 128)
 
 
 def test_references_come_as_lists_or_columns_in_every_format(tmp_path):
@@ -50,7 +50,9 @@ def test_references_come_as_lists_or_columns_in_every_format(tmp_path):
     listed.to_csv("pandas.csv")
     listed.assign(Answer=listed.Answer.map(json.dumps)).to_csv("json.csv", sep=";", encoding="utf-8-sig")
     lines("squad.json", ({"text": t, "answer": {"text": r}} for t, r in zip(TEXTS, REFERENCES, strict=True)))
-    write("a.xlsx", workbook(Data=[["text", "a", "b"], [TEXTS[0], " 标题\n", "Title, too"], [TEXTS[1], "", "only one"]]))
+    write(
+        "a.xlsx", workbook(Data=[["text", "a", "b"], [TEXTS[0], " 标题\n", "Title, too"], [TEXTS[1], "", "only one"]])
+    )
     files = dict.fromkeys(["a.parquet", "a.jsonl", "pandas.csv", "json.csv", "squad.json"], "answer")
     expected = written_examples(TEXTS, REFERENCES, "mine")
     assert [example.references for example in expected.examples] == REFERENCES
@@ -71,7 +73,9 @@ def test_an_answer_that_only_looks_like_a_list_stays_whole():
 
 @pytest.mark.parametrize("settings", [{"target": "assistant"}, {"target": "messages"}, {"metric": "token_f1"}])
 def test_a_chats_last_turn_is_its_answer(settings):
-    rows = read_all(lines("a.jsonl", [chat("Hi", "Hello\nthere"), chat("A", "B", "C", "D")]), prompt="{text}", **settings)
+    rows = read_all(
+        lines("a.jsonl", [chat("Hi", "Hello\nthere"), chat("A", "B", "C", "D")]), prompt="{text}", **settings
+    )
     assert [(rows.task.prompt(row.text), row.label) for row in rows.examples] == [
         ("Hi", "Hello\nthere"),
         ("user: A\nassistant: B\nuser: C", "D"),
@@ -132,7 +136,9 @@ def test_free_text_given_as_a_label_points_to_target(label):
 def test_rows_are_held_out_by_text_and_drawn_whatever_their_answers(seed):
     random = Random(seed)
     texts = [f"text {random.randrange(150)}" for _ in range(400)]
-    name = lines("a.jsonl", [{"text": text, "t": "usual" if row % 10 else f"rare {row}"} for row, text in enumerate(texts)])
+    name = lines(
+        "a.jsonl", [{"text": text, "t": "usual" if row % 10 else f"rare {row}"} for row, text in enumerate(texts)]
+    )
     train, test = (own(part, train=name, target="t") for part in ("train", "test"))
     assert len(train.examples) + len(test.examples) == 400 and not text_keys(train) & text_keys(test)
     assert len(text_keys(test)) == round(0.2 * len(set(texts)))
