@@ -8,6 +8,7 @@ import numpy as np
 
 from pipeline_lib.data.chat_template import ChatTurn, has_chat_template
 from pipeline_lib.data.fields import free_spans
+from pipeline_lib.data.loaded_tokenizers import load_tokenizer
 from pipeline_lib.data.model_files import model_family
 from pipeline_lib.data.prompt_formats import CausalFormat, ChatFormat, EncodedPrompt, EncoderDecoderFormat, PromptFormat
 from pipeline_lib.data.token_checks import check_task, no_room
@@ -36,9 +37,7 @@ class TokenRow:
 
 class PromptTokenizer:
     def __init__(self, folder: Path, max_source_tokens: int, *, chat_template: bool = True) -> None:
-        from transformers import AutoTokenizer
-
-        loaded = AutoTokenizer.from_pretrained(folder)
+        loaded = load_tokenizer(folder)
         if not hasattr(loaded, "backend_tokenizer"):
             raise UserError(f"the model in {folder} has no fast tokeniser (tokenizer.json). Use a model that has one")
         if loaded.eos_token_id is None:

@@ -11,7 +11,7 @@ samples: [100]                    # training rows for each task, or all
 seeds: [0]                        # use three or more before comparing methods
 test_samples: 200                 # remove this line to score every test row
 
-orders:                           # or the paper's, by number: [1, 4]
+orders:                           # or shipped ones: [1, 4, superni-1, trace-1, banking77]
   glosses: [noun_kind, verb_kind] # two of the tasks made from WordNet's definitions
 
 train:
@@ -25,3 +25,7 @@ train:
 #     train: tickets.csv          # CSV, TSV, Excel, JSON, JSON Lines or Parquet
 #     text: body                  # a column, or a list of columns
 #     label: category             # without a test file, a share of the rows is held out
+#   headlines:
+#     train: news.jsonl
+#     text: body
+#     target: title               # written answers, in place of label
