@@ -78,7 +78,7 @@ def _answer_parts(
         yield from (rank_rows(method, task, rows, trie, top, task_id) for rows in tokenised)
     else:
         usual_tokens = max(map(len, targets), default=max_tokens)
-        yield from (answer_rows(method, rows, max_tokens, task_id, usual_tokens) for rows in tokenised)
+        yield from (answer_rows(method, rows, max_tokens, task_id, usual_tokens, task) for rows in tokenised)
 
 
 @torch.no_grad()
@@ -112,16 +112,21 @@ def _tokenised_ahead(
 
 @torch.no_grad()
 def answer_rows(
-    method: Method, rows: Sequence[TokenRow], max_tokens: int, task_id: int | None = None, usual_tokens: int = 1
+    method: Method,
+    rows: Sequence[TokenRow],
+    max_tokens: int,
+    task_id: int | None = None,
+    usual_tokens: int = 1,
+    task: Task | None = None,
 ) -> list[Answer]:
-    """The greedy answers."""
+    """The greedy answers. `task` only says whether their outer white space counts."""
     write = partial(
         generate, method.model, end_token=method.tokenizer.end_token, max_tokens=max_tokens, usual_tokens=usual_tokens
     )
     written, routes = _routed(method, rows, task_id, write)
     return [
         Answer(text, row.shortened, route, cut_off=len(tokens) == max_tokens)
-        for row, tokens, text, route in zip(rows, written, method.tokenizer.decode(written), routes, strict=True)
+        for row, tokens, text, route in zip(rows, written, method.tokenizer.decode(written, task), routes, strict=True)
     ]
 
 
