@@ -65,6 +65,17 @@ class Call:
         """Exists if jobs run on the calling machine, and so should end with the call."""
         return self.folder / "local"
 
+    @property
+    def watched_mark(self) -> Path:
+        """Exists if a display shows the jobs, and reads the two files below."""
+        return self.folder / "watched"
+
+    def progress_file(self, name: str) -> Path:
+        return self.folder / f"progress-{name}"
+
+    def warnings_file(self, name: str) -> Path:
+        return self.folder / f"warnings-{name}"
+
     def forced_mark(self, name: str) -> Path:
         """Exists until a job that the user forced has run."""
         return self.folder / f"forced-{name}"

@@ -18,6 +18,7 @@ from pipeline_lib.errors import UserError
 from pipeline_lib.files import BUNDLE
 from pipeline_lib.jobs.audit import audit
 from pipeline_lib.jobs.calls import PARENT_VARIABLE, Call, job_name, unlock_after_kill, when
+from pipeline_lib.jobs.display import Display
 from pipeline_lib.jobs.graph import Graph
 from pipeline_lib.jobs.journal import Journal
 from pipeline_lib.jobs.model_checks import check_models
@@ -61,6 +62,10 @@ class Invocation:
         self.to_mend: list[Path] = []
         self.is_stopping = False
         self.uses_conda = DeploymentMethod.CONDA in workflow.deployment_settings.deployment_method
+        shown = workflow.output_settings
+        is_plain = shown.dryrun or shown.verbose or shown.printshellcmds
+        is_ours = workflow.is_main_process and PARENT_VARIABLE in os.environ
+        self.display = Display(self.plan, self.call) if is_ours and not is_plain else None
         self.until_exit = ExitStack()
         atexit.register(self.until_exit.close)
         os.environ.pop(FOLDER_VARIABLE, None)  # a cluster job inherits that of the submitting host
@@ -102,15 +107,20 @@ class Invocation:
             when(lambda: os.getppid() != int(parent), self._stop)
         if stage_jobs and (self.plan.folder / "scores.csv").exists():
             self._report_so_far()  # or the old numbers would stand under the new settings until the end
+        if self.display:
+            self.until_exit.callback(self.display.stop)
+            jobs: dict[str, Any] = {output: self.graph.jobs[output] for output in stage_jobs}
+            self.display.start(jobs, is_local=self.workflow.local_exec)
 
     def succeed(self) -> None:
+        self.until_exit.close()
         shutil.rmtree(self.call.folder, ignore_errors=True)
 
     def fail(self) -> None:
         self.succeed()
         self.has_failed = True
         if any(evaluation.summary.exists() for evaluation in self.plan.evaluations.values()):
-            print(self._report_so_far())
+            print(self._report_so_far(), flush=True)
 
     def sign_off(self) -> None:
         """The last words: the table, or what failed. Snakemake calls no hook when there is nothing to do."""
@@ -120,7 +130,7 @@ class Invocation:
             print(self.journal.describe_failures(logs), file=sys.stderr)
         elif self.workflow.executor_plugin and not self.workflow.dryrun and self.report_marker.exists():
             claim(self.plan, self.file)
-            print(self.report_marker.read_text(encoding="utf-8"))
+            print(f"{self.report_marker.read_text(encoding='utf-8')}\n\nReport: {self.plan.folder / 'report.html'}")
 
     def _warm_up(self, *, has_stage_jobs: bool) -> None:
         is_local = self.workflow.local_exec

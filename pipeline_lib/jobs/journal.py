@@ -9,6 +9,7 @@ from pipeline_lib.files import write_text
 from pipeline_lib.jobs.calls import FAILED, Call, state_file
 
 NAMED_FAILURES = 10
+_MOST_LINES = 20
 
 
 class Journal(logging.Handler):
@@ -37,8 +38,14 @@ class Journal(logging.Handler):
         logs = sorted(log for log in self.failed - finished if log.exists() and log.stat().st_size)
         lines = ["", "Not everything finished. Running the same command again does only what is missing."]
         for log in logs[:NAMED_FAILURES]:
-            ending = log.read_text(encoding="utf-8", errors="replace").splitlines()[-3:]
-            lines += [f"Log: {log}", *(f"    {line}" for line in ending)]
+            lines += [f"Log: {log}", *(f"    {line}" for line in _ending(log))]
         if len(logs) > NAMED_FAILURES:
             lines.append(f"`cgcl status` lists the other {len(logs) - NAMED_FAILURES}.")
         return "\n".join(lines)
+
+
+def _ending(log: Path) -> list[str]:
+    """All of our own last message, or else the end of a traceback."""
+    lines = log.read_text(encoding="utf-8", errors="replace").splitlines()[-_MOST_LINES:]
+    starts = [number for number, line in enumerate(lines) if line.startswith("Error: ")]
+    return lines[starts[0] if starts else -3 :]

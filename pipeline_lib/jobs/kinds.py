@@ -1,10 +1,13 @@
 """What each kind of job does, in a fresh process or in a fork of a warm one."""
 
 import gc
+import logging
+import os
 import sys
 from pathlib import Path
 from pkgutil import resolve_name
 
+from pipeline_lib.engine.progress import PROGRESS_VARIABLE
 from pipeline_lib.errors import UserError
 from pipeline_lib.jobs.calls import Call, end_with
 
@@ -36,6 +39,8 @@ def main(kind: str, folder: str, name: str, gpus: str | None = None) -> None:
     gc.set_threshold(100_000)
     call = Call(Path(folder))
     end_with(call)
+    if call.watched_mark.exists():
+        _report_to_display(call, name)
     forced = call.forced_mark(name)
     try:
         run_job(kind, call.description(name), *(() if gpus is None else (int(gpus), forced.exists())))
@@ -43,3 +48,11 @@ def main(kind: str, folder: str, name: str, gpus: str | None = None) -> None:
         sys.exit(f"Error: {error}")
     forced.unlink(missing_ok=True)
     gc.freeze()
+
+
+def _report_to_display(call: Call, name: str) -> None:
+    """Our own warnings are for the user to act on. Those of libraries stay in the log."""
+    os.environ[PROGRESS_VARIABLE] = str(call.progress_file(name))
+    ours = logging.getLogger("pipeline_lib")
+    ours.addHandler(logging.StreamHandler())
+    ours.addHandler(logging.FileHandler(call.warnings_file(name), encoding="utf-8", delay=True))

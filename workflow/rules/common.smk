@@ -23,7 +23,7 @@ LOGS, CALL = plan.store.logs, str(invocation.call.folder)
 ENVIRONMENT = "../../envs/cgcl.yaml"
 PYTHON = python_command(invocation.uses_conda)
 JOB = "{PYTHON} -m pipeline_lib.jobs"
-LOGGED = "2>&1 | tee {log:q} >&2"
+LOGGED = "> {log:q} 2>&1" if invocation.display else "2>&1 | tee {log:q} >&2"
 
 
 def name_of(_, output):
