@@ -36,6 +36,8 @@ def import_libraries(name: str) -> None:
         methods = import_module("pipeline_lib.methods")
         for found in pkgutil.walk_packages(methods.__path__, f"{methods.__name__}."):
             import_module(found.name)
+        # The first call compiles the patterns of every kind of model, which takes longer than loading a small one.
+        resolve_name("transformers.conversion_mapping:get_checkpoint_conversion_mapping")("t5")
     for kind, parts in KINDS.items():
         if (kind in MODEL_KINDS) == (name == MODEL):
             for part in parts:
