@@ -172,3 +172,11 @@ def test_an_encoder_decoders_answer_begins_with_the_start_token_that_its_texts_h
     assert short.source.tolist() == stock.encode("red apple") == [0, *short.text, 1]
     assert long.source.tolist() == [*stock.encode("red" + " apple" * 50)[:15], 1]
     prompt_tokenizer.check(BARE)
+
+
+@pytest.mark.parametrize("name", TEMPLATES)
+def test_a_verbatim_answer_comes_back_without_the_templates_spaces(chat, name):
+    prompt_tokenizer, _ = chat(name)
+    task = Task(name="t", header="", labels=(), is_verbatim=True)
+    answers = ["red", "red river ", "red\nriver.\n"]
+    assert prompt_tokenizer.decode([prompt_tokenizer.target(it, task).tolist() for it in answers], task) == answers
