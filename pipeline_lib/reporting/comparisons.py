@@ -18,7 +18,7 @@ _TESTED = {
     "cue_gap": ("cue_statistics", "the cue gap"),
 }
 _TOO_NARROW = Mark(
-    "~", f"With fewer than {FEWEST_SEEDS} seeds the interval over rows is too narrow. With one it covers only the rows."
+    "≈", f"With fewer than {FEWEST_SEEDS} seeds the interval over rows is too narrow. With one it covers only the rows."
 )
 
 

@@ -11,9 +11,8 @@ from pipeline_lib.data.examples import ExampleSet
 from pipeline_lib.reporting.panel import Panel, group_by, order_title
 from pipeline_lib.scoring.predictions import read_answers
 from pipeline_lib.scoring.stored import MetricScore, row_values
-from pipeline_lib.storage.erasure import excerpt_mark
 
-MOST_METHODS = 8
+_MOST_METHODS = 8
 _MOST_CHARACTERS = 400
 _Answers = dict[int, tuple[list[str], np.ndarray]]
 """By stage, one run's answers to a task and their scores."""
@@ -31,7 +30,6 @@ class Quotation:
 class Excerpt:
     task: str
     source: str
-    mark: str
     methods: list[str]
     quotations: list[Quotation]
 
@@ -51,7 +49,7 @@ def _excerpt(panel: Panel, results: Mapping[RunKey, Result], task: str, count: i
     files = {key: next(iter(own.values())).scoring.rows for key, own in scores.items()}
     if not (file := next((file for file in files.values() if file.exists()), None)):
         return None
-    keys = [key for key in scores if files[key] == file][:MOST_METHODS]
+    keys = [key for key in scores if files[key] == file][:_MOST_METHODS]
     if not (answers := {key: own for key in keys if (own := _answers(scores[key]))}):
         return None
     examples, key = ExampleSet.read(file).examples, next(iter(answers))
@@ -70,7 +68,7 @@ def _excerpt(panel: Panel, results: Mapping[RunKey, Result], task: str, count: i
         for row in np.argsort(-losses, kind="stable")[:count]
     ]
     source = f"{order_title(panel.slots[key].order)}, seed {key.seed}"
-    return Excerpt(task, source, excerpt_mark(task), [panel.label(key.entry) for key in answers], quotations)
+    return Excerpt(task, source, [panel.label(key.entry) for key in answers], quotations)
 
 
 def _scores(result: Result, task: str) -> Iterator[tuple[int, MetricScore]]:

@@ -14,6 +14,7 @@ from pipeline_lib.reporting.panel import Panel
 from pipeline_lib.reporting.provenance import Account, account_of, confusions_of
 from pipeline_lib.reporting.table import BLANK, Table
 from pipeline_lib.spec.plan import Plan
+from pipeline_lib.storage.erasure import excerpt_mark
 
 
 @dataclass(frozen=True)
@@ -53,6 +54,7 @@ def render_page(plan: Plan, chapters: list[Chapter], curves: list[Picture], resu
         lstrip_blocks=True,
     )
     environment.filters["base64"] = lambda content: b64encode(content).decode()
+    environment.filters["excerpt_mark"] = excerpt_mark
     return environment.get_template("report.html").render(
         name=plan.experiment.name,
         chapters=chapters,

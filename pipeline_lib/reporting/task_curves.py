@@ -16,15 +16,20 @@ from pipeline_lib.reporting.panel import Panel, order_title
 from pipeline_lib.scoring.metrics import title_of
 
 _NARROW, _MOST_TICKS = 3.9, 8
+_MARKERS = "osx^+vD"  # open and unlike, so that equal curves do not hide each other
 _Plots = list[tuple[str, dict[Entry, np.ndarray]]]
 """Each plot's title, and each entry's scores from stage 0 on, with NaN where there is none."""
 
 
 def draw_task_curves(panel: Panel) -> list[Picture]:
-    """For the first order of each benchmark that was scored after each of several stages."""
-    firsts = [next((order for order in orders if _runs(panel, order)), None) for orders in panel.benchmarks.values()]
-    with house_style():
-        pictures = [_picture(panel, order) for order in firsts if order]
+    """For the first order that was scored after each of several stages, and for each later one with other tasks."""
+    pictures, drawn = [], set[str]()
+    for order in panel.orders:
+        runs = _runs(panel, order)
+        if runs and drawn.isdisjoint(tasks := next(iter(runs.values()))[0].tasks):
+            drawn.update(tasks)
+            with house_style():
+                pictures.append(_picture(panel, order, runs))
     return [replace(it, name=f"{it.name}{number if number > 1 else ''}") for number, it in enumerate(pictures, 1)]
 
 
@@ -36,8 +41,7 @@ def _runs(panel: Panel, order: Order) -> dict[Entry, list[Outcome]]:
     }
 
 
-def _picture(panel: Panel, order: Order) -> Picture:
-    runs = _runs(panel, order)
+def _picture(panel: Panel, order: Order, runs: dict[Entry, list[Outcome]]) -> Picture:
     plots, rows = _plots(panel, runs), RowMaker(panel)
     labels = {
         entry: rows.legend(entry, panel.label(entry), len(own), len(panel.keys(entry, [order])))
@@ -82,13 +86,16 @@ def _draw(sheet: Sheet, panel: Panel, plots: _Plots, labels: dict[Entry, str], a
     limits = (max(-3, np.nanmin(known) - 8), min(103, np.nanmax(known) + 8))
     handles: dict[str, Artist] = {}
     for row in batches(plots, across):
-        titles = [textwrap.fill(title, int((sheet.width / across - 0.35) / 0.075)) for title, _ in row]
+        titles = [
+            textwrap.fill(title.replace("_", " "), int((sheet.width / across - 0.35) / 0.075)) for title, _ in row
+        ]
         sheet.depth += 0.15 * max(title.count("\n") for title in titles)
         made = sheet.row(len(row), 1.35, of=across, left=0.55, below=0.45)
         for axes, title, (_, curves) in zip(made, titles, row, strict=True):
             for entry, curve in curves.items():
-                style = line_style(panel.entries.index(entry))
-                [handles[labels[entry]]] = axes.plot(curve, marker=".", **style)
+                index = panel.entries.index(entry)
+                style = line_style(index) | {"marker": _MARKERS[index % len(_MARKERS)], "fillstyle": "none"}
+                [handles[labels[entry]]] = axes.plot(curve, markersize=4.5, **style)
             axes.set(title=title, xlabel="Tasks learnt", xlim=(first - 0.3, last + 0.3), ylim=limits)
             axes.set_xticks(range(first, last + 1, math.ceil((last + 1 - first) / _MOST_TICKS)))
             axes.locator_params(axis="y", nbins=4)

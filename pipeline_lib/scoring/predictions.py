@@ -1,6 +1,6 @@
 """The Parquet file of one task's answers after one stage. Its metadata holds their `Score`."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -8,8 +8,10 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from pipeline_lib.data.answers import as_labels
 from pipeline_lib.files import atomically
 from pipeline_lib.spec.records import RowScores, Score
+from pipeline_lib.spec.task import Task
 
 _SCHEMA = pa.schema(
     {
@@ -22,7 +24,6 @@ _SCHEMA = pa.schema(
         "routed_to": pa.string(),
     }
 )
-_TEXTS = ("label", "prediction")
 
 
 def write_predictions(score: Score, columns: Mapping[str, Sequence[Any]]) -> None:
@@ -47,12 +48,21 @@ def read_answers(score: Score) -> pa.Table | None:
     return None
 
 
-def erase_texts(file: Path) -> None:
-    """The rest stays, as later stages of some methods reuse the file's score."""
+def erase_texts(file: Path, labels: Collection[str]) -> None:
+    """Written answers go with their references. An answer that is no label goes too, as it may quote its row."""
     table = pq.ParquetFile(file).read()
-    for name in _TEXTS:
-        table = table.set_column(table.column_names.index(name), name, pa.nulls(len(table), pa.string()))
-    _write(file, table)
+    score = Score.model_validate_json(table.schema.metadata[b"score"])
+    if score.is_written:
+        columns: dict[str, list[str | None]] = dict.fromkeys(("label", "prediction"), [None] * len(table))
+    else:
+        answers, known = table["prediction"].to_pylist(), {*labels, *table["label"].to_pylist()}
+        spelt = as_labels(Task(name=score.task, header="", labels=tuple(known)), answers)
+        columns = {
+            "prediction": [answer if label in known else "" for answer, label in zip(answers, spelt, strict=True)]
+        }
+    for name, values in columns.items():
+        table = table.set_column(table.column_names.index(name), name, pa.array(values, pa.string()))
+    _write(file, table.replace_schema_metadata({"score": score.without_texts(labels).model_dump_json()}))
 
 
 def _write(file: Path, table: pa.Table) -> None:

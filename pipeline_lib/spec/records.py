@@ -1,6 +1,7 @@
 """The stored formats: what data files, checkpoints and evaluations say about themselves."""
 
 import json
+from collections.abc import Collection
 from pathlib import Path
 from typing import Any, Literal, Self
 
@@ -139,6 +140,12 @@ class Score(Schema):
         """Whether nearly every answer is unusable, or all are alike though the rows are not nearly all of one class."""
         are_varied = self.rows >= _ROWS_TO_TELL_A_CONSTANT and self.rows - self.correct >= _MISSES_TO_TELL_A_CONSTANT
         return (self.distinct_answers == 1 and are_varied) or self.off_label >= _OFF_LABEL_SHARE * self.rows
+
+    def without_texts(self, labels: Collection[str]) -> Self:
+        kept = tuple(
+            (label, answer, count) for label, answer, count in self.confusions if answer in labels or not answer
+        )
+        return self.model_copy(update={"confusions": kept})
 
 
 class RowScores(Record):

@@ -1,7 +1,9 @@
 """Erases a task's texts from a store, for `cgcl clean --rows`."""
 
+import os
 import re
 from contextlib import suppress
+from pathlib import Path
 
 from pipeline_lib.data.examples import ExampleSet
 from pipeline_lib.data.overlap import text_keys
@@ -14,7 +16,7 @@ from pipeline_lib.scoring.stored import written_scores
 from pipeline_lib.spec.data_jobs import erased_keys
 from pipeline_lib.spec.identity import digest, slug
 from pipeline_lib.spec.plan import Plan
-from pipeline_lib.spec.records import ERASED_NOTE, RECORD_FILE
+from pipeline_lib.spec.records import ERASED_NOTE, RECORD_FILE, EvaluationRecord
 from pipeline_lib.spec.store import Store
 
 
@@ -33,10 +35,11 @@ class Erasure:
             # A damaged file cannot say whose it is, but its name can.
             if name == task or (name is None and file.name.startswith(f"{slug(task)}-")):
                 self.files.append(file)
-        self.records = {}
+        self.records, self.labels = {}, set[str]()
         for file in store.stages.glob(f"*/*/*/*/checkpoint/{RECORD_FILE}"):
             record = read_record(file.parent)
             known.update(names := [learnt.name for learnt in record.tasks])
+            self.labels.update(label for learnt in record.tasks for label in learnt.labels)
             if task in names and record.notes:
                 notes = record.stage.method.build().without_texts(record.notes, names.index(task), task)
                 if notes != record.notes:
@@ -45,9 +48,12 @@ class Erasure:
         if task not in known:
             raise UserError(f"--rows: {unknown('task', task, sorted(filter(None, known)))}")
         answers = {file: score_in(file) for file in store.stages.glob(f"*/*/*/*/predictions/{slug(task)}-*.parquet")}
-        self.written = {file: it for file, it in answers.items() if it and it.task == task and it.is_written}
+        own = {file: score for file, score in answers.items() if score and score.task == task}
+        self.answers = {file: score for file, score in own.items() if score.is_written or score.off_label}
         scorings = (scoring for plan in plans for job in plan.evaluations.values() for scoring in job.scorings)
-        self.scorings = {(it.predictions, it.metric): it for it in scorings if it.predictions in self.written}
+        written = (scoring for scoring in scorings if scoring.metric != "accuracy" and scoring.predictions in own)
+        self.scorings = {(scoring.predictions, scoring.metric): scoring for scoring in written}
+        self.summaries = list(store.stages.glob("*/*/*/*/scores-*.json"))
         mark = excerpt_mark(task).encode()
         self.pages = [page for page in store.root.parent.glob("*/report.html") if mark in page.read_bytes()]
         # Error messages quote rows.
@@ -60,18 +66,21 @@ class Erasure:
         self.others += [saved for saved in store.stages.glob("*/*/*/*/progress") if saved.parent not in unrelated]
 
     def carry_out(self, *, dry_run: bool) -> str:
-        places = {"checkpoints": self.records, "files of written answers": self.written, "reports": self.pages}
+        places = {"checkpoints": self.records, "files of answers": self.answers, "reports": self.pages}
         holders = ", ".join(f"{len(files)} {kind}" for kind, files in places.items() if files or kind == "checkpoints")
         counts = f"{len(self.files)} data files, and the texts in {holders}"
         if dry_run:
-            files = [*self.files, *self.records, *self.written, *self.pages]
+            files = [*self.files, *self.records, *self.answers, *self.pages]
             return "\n".join([*map(str, files), f"Task {self.task}: would erase {counts}."])
         # By every metric that the user may yet choose, since nothing can be scored afterwards.
         for scoring in self.scorings.values():
             for metric in OWN_METRICS if scoring.metric in OWN_METRICS else [scoring.metric]:
-                written_scores(scoring, self.written[scoring.predictions], metric)
-        for file in self.written:
-            erase_texts(file)
+                written_scores(scoring, self.answers[scoring.predictions], metric)
+        for file in self.answers:
+            erase_texts(file, self.labels)
+        for file in self.summaries:
+            with suppress(UserError):  # a damaged one
+                self._erase_confusions(file)
         mark = excerpt_mark(self.task)
         for page in self.pages:
             write_text(page, re.sub(f"{mark}.*?{mark}", "", page.read_text(encoding="utf-8"), flags=re.DOTALL))
@@ -84,3 +93,11 @@ class Erasure:
         for path in self.others:
             remove(path)
         return f"Task {self.task}: erased {counts}. Delete its own files too, or new work will read them again."
+
+    def _erase_confusions(self, summary: Path) -> None:
+        """The file keeps its date, by which a stage's latest evaluation is told."""
+        record, written = EvaluationRecord.read(summary), summary.stat().st_mtime_ns
+        scores = tuple(it.without_texts(self.labels) if it.task == self.task else it for it in record.scores)
+        if scores != record.scores:
+            write_text(summary, record.model_copy(update={"scores": scores}).model_dump_json(indent=1))
+            os.utime(summary, ns=(written, written))

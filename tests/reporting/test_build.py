@@ -122,6 +122,6 @@ def test_every_table_of_the_paper_compiles_and_fits_its_page(paper):
 @needs_chromium
 def test_the_page_opens_offline_and_a_number_leads_to_its_provenance(paper):
     seen = browse(paper / "report.html")
-    assert len(seen["images"]) == 29
+    assert len(seen["images"]) == 25
     for fact in ("google-t5/t5-large", "df1b051c", "fp32", "torch 2.13.0", '"method": "progprompt"', "train-dbpedia"):
         assert fact in seen["provenance"]

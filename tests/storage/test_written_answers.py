@@ -10,8 +10,10 @@ from pipeline_lib.analysis.scores import collect_scores
 from pipeline_lib.jobs.report import write_report
 from pipeline_lib.jobs.score import score_experiment, score_marker
 from pipeline_lib.scoring import stored
+from pipeline_lib.scoring.predictions import read_answers, score_in
 from pipeline_lib.spec.config_file import load_experiment
 from pipeline_lib.spec.plan import Plan
+from pipeline_lib.spec.records import EvaluationRecord
 from pipeline_lib.storage.inventory import finished_jobs
 from tests.commands.experiments import CONFIG, cgcl
 from tests.reporting.scripted import answered, planned
@@ -73,11 +75,26 @@ def test_erasure_takes_references_answers_and_quotations_and_leaves_every_score(
     assert {file.suffix for file in holding("here secret title")} == {".parquet", ".html"}
     for file in Path().glob("titles-*"):
         file.unlink()
-    assert "2 files of written answers, 1 reports" in cgcl("clean", "--rows", "titles")
+    assert "2 files of answers, 1 reports" in cgcl("clean", "--rows", "titles")
     assert holding("secret") == holding("titles test") == []
     assert plan.folder / "report.html" in holding("teams test")
     assert (titles(plan), titles(with_metric("exact_match"))) == ([75, 75], [0, 0])
     assert finished_jobs(plan) == {*plan.stages, *plan.evaluations}
+
+
+def test_erasure_takes_answers_that_quote_a_row_in_place_of_a_label():
+    def answer(run, stage, task, row, expected):
+        return {0: "a quoted secret", 1: "Team 0."}.get(row, expected)
+
+    plan = answered(planned(["teams"], answers="generate"), answer)
+    write_report(plan)
+    assert {file.suffix for file in holding("quoted secret")} == {".parquet", ".json", ".html"}
+    cgcl("clean", "--rows", "teams")
+    [score] = EvaluationRecord.read(plan.runs[0].evaluations[0].summary).scores
+    assert holding("quoted secret") == []
+    assert "quoted secret" not in score_in(score.predictions).model_dump_json()
+    assert (score.accuracy, score.off_label) == (80, 1)
+    assert read_answers(score)["prediction"].to_pylist()[:3] == ["", "Team 0.", "team 0"]
 
 
 def test_status_and_clean_know_the_bare_model():
