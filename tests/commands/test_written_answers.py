@@ -67,7 +67,7 @@ def test_a_mixed_order_gives_the_same_answers_through_every_command(tiny_model):
 
 @pytest.mark.parametrize("name", [*HOSTS, "olora+cgcl", "seqlora+replay"])
 def test_every_method_learns_written_answers_or_says_why_not(tiny_t5, name):
-    method = small(name) | ({"noise_rate": 0} if "cgcl" in name else {})
+    method = small(name.partition("+")[0]) | {"name": name} | ({"noise_rate": 0} if "cgcl" in name else {})
     if reason := registry()[name.partition("+")[0]].needs_labels:
         with pytest.raises(UserError, match=f"{reason}.*'echo' has written answers"):
             mixed(tiny_t5, method)
