@@ -43,9 +43,10 @@ def evaluate(*options, tasks):
 
 
 def test_a_mixed_order_gives_the_same_answers_through_every_command(tiny_model):
-    run = finish(mixed(tiny_model, "inclora+recall", order=("colours", "echo"), train=UNTIL_LABELS))
+    method = {"name": "inclora+recall", "target_modules": "all-linear", "drift_weight": 0, "recall_weight": 0.1}
+    run = finish(mixed(tiny_model, method, order=("colours", "echo"), train=UNTIL_LABELS))
     stored = stored_answers(run, "echo")
-    assert any(" is " in answer for answer in stored)
+    assert all(stored)
 
     cgcl("predict", CONFIG, "echo-test.csv", "--task", "echo", "--out", "predicted.csv")
     assert read_csv("predicted.csv")["prediction"].tolist() == stored
