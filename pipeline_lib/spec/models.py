@@ -12,7 +12,7 @@ from pipeline_lib.spec.identity import digest, slug
 from pipeline_lib.spec.schema import Schema
 from pipeline_lib.spec.store import WORKING_STORE, Store
 
-MODEL_FILES = ("*.json", "*.jinja", "*.model", "*.txt", "*.safetensors", "pytorch_model*.bin")
+MODEL_FILES = ("*.json", "*_Pooling/config.json", "*.jinja", "*.model", "*.txt", "*.safetensors", "pytorch_model*.bin")
 HUB_ID = re.compile(r"\w[\w.-]*(/[\w.-]+)?(@\S+)?")
 LARGE_FILE_BYTES = 2**24
 
