@@ -97,6 +97,7 @@ class Method(Declaration):
         """The names in `state` that this task trains."""
         self.counts: dict[str, float] = {}
         """Figures about this stage, for the report."""
+        self._shortened: dict[tuple[str, str], bool] = {}
 
     def begin_task(self, lesson: Lesson) -> None:
         """Create this task's weights with `train_weights`. Like `end_task`, it runs under `torch.no_grad`."""
@@ -155,8 +156,11 @@ class Method(Declaration):
         return None
 
     def shortened(self, task: Task, texts: Sequence[str]) -> list[bool]:
-        """Which of the texts that `classify` was just given it could not read whole."""
-        return [row.shortened for row in self.tokenizer.rows(task, texts)]
+        """Which of these texts it cannot read whole. Those that `encode` has met are not tokenised again."""
+        known = self._shortened
+        unread = [text for text in texts if (task.name, text) not in known]
+        fresh = dict(zip(unread, self.tokenizer.rows(task, unread), strict=True))
+        return [fresh[text].shortened if text in fresh else known[task.name, text] for text in texts]
 
     def prediction_states(self) -> list[State]:
         """Answers follow the mean of the distributions that these states give."""
@@ -188,6 +192,7 @@ class Method(Declaration):
             own = [item for item in items if item.task.name == task.name]
             texts, labels = [item.example.text for item in own], [item.example.label for item in own]
             rows.update(zip(own, self.tokenizer.rows(task, texts, labels), strict=True))
+        self._shortened.update(((item.task.name, item.example.text), row.shortened) for item, row in rows.items())
         return [rows[item] for item in items]
 
     def target_log_probs(self, rows: Sequence[TokenRow], state: State, **changes: Any) -> list[Tensor]:
