@@ -193,16 +193,82 @@ def evaluate(
 
 
 @app.command()
+def learn(
+    file: Annotated[Path, Argument(metavar="FILE", help="A table of examples: CSV, TSV, Excel, JSON or Parquet.")],
+    out: Annotated[Path, Option(metavar="DIR", help="A new or empty folder.")],
+    source: Annotated[
+        Path | None,
+        Option("--from", metavar="DIR", help="Go on from this folder, or from a stage of this experiment's file."),
+    ] = None,
+    model: Annotated[
+        str | None,
+        Option(metavar="NAME", help="By default all-mpnet-base-v2, or flan-t5-small where a model must write."),
+    ] = None,
+    method: Annotated[
+        str | None,
+        Option(metavar="NAME", help="By default prototypes, or inclora+recall for a language model's named task."),
+    ] = None,
+    text: Annotated[
+        list[str] | None, Option(metavar="NAME|N", help="The text's column, by default text. May be repeated.")
+    ] = None,
+    label: Annotated[str | None, Option(metavar="NAME|N", help="The label's column, by default label.")] = None,
+    target: Annotated[
+        list[str] | None, Option(metavar="NAME|N", help="In place of --label: the column of written answers.")
+    ] = None,
+    task: Annotated[
+        str | None, Option(metavar="NAME", help="Learn a task of its own. Without it, labels join one growing set.")
+    ] = None,
+    instruction: Annotated[str | None, Option(metavar="TEXT", help="The question that opens its prompts.")] = None,
+    assignments: Annotated[
+        list[str] | None, Option("--set", metavar="KEY=VALUE", help="A setting of the method or of train.")
+    ] = None,
+    held_out: Annotated[
+        float, Option(metavar="SHARE", help="A trial run is scored on this share of the rows; 0 skips it.")
+    ] = 0.2,
+    seed: Annotated[int | None, Option(min=0, metavar="N", help="By default 0. With --from, it selects a run.")] = None,
+    samples: Samples = None,
+    order: Selector = None,
+    stage: Stage = None,
+    plugins: Plugins = None,
+    device: Device = "auto",
+) -> None:
+    """Learn one table of examples, from a model or on top of what was learnt before."""
+    from pipeline_lib.commands.learn import Table, learn_table
+    from pipeline_lib.storage.selection import Selectors
+
+    table, chosen = (
+        Table(file, text, label, target, task, instruction),
+        Selectors(model, method, samples, order, seed, stage),
+    )
+    print(
+        learn_table(
+            table,
+            out,
+            source,
+            chosen,
+            assignments or (),
+            held_out=held_out,
+            plugins=tuple(plugins or ()),
+            device=device,
+        )
+    )
+
+
+@app.command()
 def predict(
     source: Source,
     texts: Annotated[
         Path, Argument(metavar="TEXTS", help="A table in any format that training reads, or a text a line.")
     ],
-    out: Annotated[Path, Option(metavar="CSV", help="Gets row,text,prediction,is_label,shortened.")],
+    out: Annotated[Path, Option(metavar="CSV", help="Gets row,text,prediction,is_label,shortened,confidence.")],
     task: Annotated[str | None, Option(metavar="NAME", help="Whose prompt to use, if the stage has several.")] = None,
     column: Annotated[
         list[str] | None, Option(metavar="NAME|N", help="Once for each field of the task. By default as in training.")
     ] = None,
+    top: Annotated[int, Option(min=1, metavar="K", help="Give each text's K best labels.")] = 1,
+    min_confidence: Annotated[
+        float, Option(min=0, max=1, metavar="P", help="Leave out the labels whose confidence is lower.")
+    ] = 0.0,
     model: Model = None,
     method: Selector = None,
     samples: Samples = None,
@@ -218,7 +284,9 @@ def predict(
     from pipeline_lib.storage.selection import Selectors, find_stage
 
     saved = find_stage(source, Selectors(model, method, samples, order, seed, stage), tuple(plugins or ()))
-    print(label_file(saved, texts, out, task, column, device=device, force=force))
+    print(
+        label_file(saved, texts, out, task, column, device=device, force=force, top=top, min_confidence=min_confidence)
+    )
 
 
 @app.command()

@@ -1,48 +1,101 @@
-"""Turns the texts and labels that a Python caller passes into a task and its rows, as a file's would be."""
+"""The tasks of a `Learner` outside any experiment: their rows, their names, and how one follows the others."""
 
 from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
+from itertools import count
 from typing import Any
 
 from pipeline_lib.data.checks import check_labels
 from pipeline_lib.data.examples import Example, ExampleSet
+from pipeline_lib.data.fields import field_value
 from pipeline_lib.data.labels import Labels
+from pipeline_lib.data.own import written_examples
+from pipeline_lib.data.own_prompts import labelled_task
 from pipeline_lib.data.readers.cells import FileRow
 from pipeline_lib.data.user_texts import format_row
-from pipeline_lib.errors import UserError, unknown
+from pipeline_lib.errors import UserError, listed, unknown
+from pipeline_lib.spec.declaration import Declaration
 from pipeline_lib.spec.identity import digest
 from pipeline_lib.spec.own_task import OwnTask
 from pipeline_lib.spec.records import Origin
-from pipeline_lib.spec.task import GROWING_HEADER, Task, TextField, prompt_header
+from pipeline_lib.spec.task import Task
 
 Text = str | Sequence[str]
-_FIELDS = (TextField(name="text", before="Text: "),)
-_INSTRUCTION: str = OwnTask.model_fields["instruction"].default
 
 
 def examples_from(
-    texts: Iterable[str], labels: Iterable[object], name: str | None, instruction: str | None, learnt: Sequence[Task]
+    texts: Iterable[Text], labels: Iterable[object], name: str | None, instruction: str | None, learnt: Sequence[Task]
 ) -> ExampleSet:
     texts, labels = _listed(texts, "texts"), _listed(labels, "labels")
     if len(texts) != len(labels) or not texts:
         raise UserError(f"learn needs one label for each text, and got {len(texts)} texts and {len(labels)} labels")
-    if not all(isinstance(given, str | None) for given in (name, instruction)):
-        raise UserError("a task's name and its instruction must be text")
-    if instruction and not name:
-        raise UserError("an instruction belongs to a task of its own: name it with task=")
+    own_name, grows = next_name(name, instruction, learnt, is_written=False), not name
     rows = [
         FileRow(number, ("" if label is None or label != label else str(label),))
         for number, label in enumerate(labels, 1)
     ]
-    spelling = Labels(rows, "labels", {})
-    header = prompt_header("Classification", name, instruction or _INSTRUCTION, spelling.all) if name else None
-    task = Task(
-        name=name or f"batch {len(learnt) + 1}", header=header or GROWING_HEADER, labels=spelling.all, fields=_FIELDS
-    )
-    if task.name in {earlier.name for earlier in learnt}:
-        raise UserError(f"task {task.name!r} has been learnt already. Give this one another name")
+    spelling = Labels(rows, "labels", {}, grows=grows)
+    settings = OwnTask.parse({"train": own_name} | ({"instruction": instruction} if instruction else {}), "learn")
+    task = _as_first_batch(labelled_task(own_name, settings, spelling.all, grows=grows), learnt)
     check_labels(task)
     pairs = [(text, spelling.of(row, "labels")) for text, row in zip(format_texts(task, texts), rows, strict=True)]
     return ExampleSet(task, Origin(content_id=digest(pairs)), [Example(row, *pair) for row, pair in enumerate(pairs)])
+
+
+def written_examples_from(
+    texts: Iterable[Text], targets: Iterable[Any], name: str | None, instruction: str | None, learnt: Sequence[Task]
+) -> ExampleSet:
+    own_name = next_name(name, instruction, learnt, is_written=True)
+    return written_examples(_listed(texts, "texts"), _listed(targets, "targets"), own_name, instruction)
+
+
+def next_name(name: str | None, instruction: str | None, learnt: Sequence[Task], *, is_written: bool) -> str:
+    if not all(isinstance(given, str | None) for given in (name, instruction)):
+        raise UserError("a task's name and its instruction must be text")
+    if instruction and not (name or is_written):
+        raise UserError("an instruction belongs to a task of its own: name it with --task, or in Python with task=")
+    taken = {earlier.name for earlier in learnt}
+    if name in taken:
+        raise UserError(f"task {name!r} has been learnt already. Give this one another name")
+    numbered = (f"{'task' if is_written else 'batch'} {number}" for number in count(len(learnt) + 1))
+    return name or next(free for free in numbered if free not in taken)
+
+
+def following(rows: ExampleSet, learnt: Sequence[Task]) -> ExampleSet:
+    """A batch's rows under the prompt of the batches before it, whatever its own columns are called."""
+    own, task = rows.task, _as_first_batch(rows.task, learnt)
+    if task.fields == own.fields:
+        return replace(rows, task=task)
+    if len(task.fields) != len(own.fields):
+        names = listed([field.name for field in task.fields])
+        raise UserError(f"the earlier batches read the columns {names}. Give --text once for each of them")
+    names = [field.name for field in task.fields]
+    names = names if set(names) == {field.name for field in own.fields} else [field.name for field in own.fields]
+    texts = (task.text([field_value(own, example.text, name) for name in names]) for example in rows.examples)
+    examples = [replace(example, text=text) for example, text in zip(rows.examples, texts, strict=True)]
+    return ExampleSet(task, rows.origin, examples)
+
+
+def refuse_unlearnable(method: Declaration, task: Task, learnt: Sequence[Task]) -> None:
+    if task.is_written and method.needs_labels:
+        raise UserError(
+            f"method {method.name} {method.needs_labels}, and task {task.name!r} has written answers, not labels. "
+            "Learn it with a language model and another method, such as inclora+recall"
+        )
+    if task.grows and method.needs_task_id:
+        raise UserError(
+            f"method {method.name} must be told which task a row is from, so it cannot grow one set of labels. "
+            "Name the task with --task, or in Python with task="
+        )
+    whole = task.among(learnt)
+    if len(whole.labels) == 1:
+        raise UserError(f"the first batch needs at least two labels, and every row has {whole.labels[0]!r}")
+    check_labels(whole)
+
+
+def _as_first_batch(task: Task, learnt: Sequence[Task]) -> Task:
+    first = next((earlier for earlier in learnt if earlier.grows and task.grows), task)
+    return task.model_copy(update={"header": first.header, "fields": first.fields, "suffix": first.suffix})
 
 
 def task_to_answer(learnt: Sequence[Task], name: str | None) -> Task:
@@ -53,7 +106,7 @@ def task_to_answer(learnt: Sequence[Task], name: str | None) -> Task:
     if name is not None:
         if name not in by_name:
             raise UserError(unknown("task", name, by_name))
-        return by_name[name]
+        return by_name[name].among(learnt)
     if len(learnt) == 1:
         return learnt[0]
     if unnamed := [task for task in learnt if task.grows]:

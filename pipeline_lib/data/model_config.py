@@ -13,10 +13,14 @@ COMMON_TYPES = {
         *("gemma", "gemma2", "gemma3", "gemma3_text", "phi", "phi3", "olmo2", "granite", "lfm2", "falcon"),
         *("gpt2", "gpt_neo", "gpt_neox", "gpt_oss", "gptj", "bloom", "opt"),
     ),
+    "encoder": ("bert", "distilbert", "roberta", "xlm-roberta", "mpnet", "modernbert"),
 }
 """By family. It only saves time: transformers is asked about any other type."""
 
-_WHAT_RUNS = "cgcl runs causal language models, such as Qwen3 and GPT-2, and encoder-decoders, such as Flan-T5"
+_WHAT_RUNS = (
+    "cgcl runs causal language models, such as Qwen3 and GPT-2, encoder-decoders, such as Flan-T5, "
+    "and BERT-type encoders"
+)
 
 
 def read_config(folder: Path) -> dict[str, Any]:
@@ -24,10 +28,10 @@ def read_config(folder: Path) -> dict[str, Any]:
 
 
 def model_family(folder: Path) -> str:
-    """`t5` for any encoder-decoder and `llama` for any causal model. Other kinds are refused."""
+    """`t5` for an encoder-decoder, `llama` for a causal model and `encoder` for a BERT type. Others are refused."""
     config = read_config(folder)
     for family, types in COMMON_TYPES.items():
-        if config.get("model_type") in types:
+        if config.get("model_type") in types and not (family == "encoder" and config.get("is_decoder")):
             return family
     return _family_in_transformers(folder, config)
 
@@ -44,7 +48,7 @@ def _family_in_transformers(folder: Path, config: dict[str, Any]) -> str:
             return "t5"
         what = "does not turn text into text"
     elif kind in auto.MODEL_FOR_MASKED_LM_MAPPING_NAMES and not getattr(full, "is_decoder", False):
-        what = "is an encoder and writes no text"
+        return "encoder"
     elif kind in auto.MODEL_FOR_CAUSAL_LM_MAPPING_NAMES:
         return "llama"
     else:

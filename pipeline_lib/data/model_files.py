@@ -2,6 +2,7 @@
 
 from pathlib import Path
 
+from pipeline_lib.data.encoder_config import ENCODER_FILES
 from pipeline_lib.data.model_config import model_family
 from pipeline_lib.data.model_weights import WEIGHTS, stored_parameters, weight_files
 from pipeline_lib.errors import UserError
@@ -9,7 +10,7 @@ from pipeline_lib.files import write_text
 from pipeline_lib.spec.models import ModelRef
 
 _SMALL_FILES = ("*.json", "*.model", "*.txt", "*.jinja")
-_TOKENIZERS = (("tokenizer.json",), ("*.model",), ("vocab.json", "merges.txt"))
+_TOKENIZERS = (("tokenizer.json",), ("*.model",), ("vocab.json", "merges.txt"), ("vocab.txt",))
 
 
 def fetch_model(model: ModelRef) -> None:
@@ -22,9 +23,10 @@ def fetch_model(model: ModelRef) -> None:
 def obtain_model(model: ModelRef, revision: str | None = None) -> Path:
     """The model's folder, downloaded first if the cache lacks it."""
     folder = _local_folder(model, revision) or _download(model, revision)
-    model_family(folder)
-    if not (model.is_folder or any(folder.glob("*.jinja"))):
-        _fetch_chat_template(model, folder)
+    is_encoder = model_family(folder) == "encoder"
+    what, patterns = ("pooling settings", ENCODER_FILES) if is_encoder else ("chat template", ("*.jinja",))
+    if not (model.is_folder or all(any(folder.glob(pattern)) for pattern in patterns)):
+        _fetch_small_files(model, folder, what, patterns)
     return folder
 
 
@@ -70,21 +72,23 @@ def _local_folder(model: ModelRef, revision: str | None = None) -> Path | None:
     return folder if has_tokenizer and weight_files(folder) else None
 
 
-def _fetch_chat_template(model: ModelRef, folder: Path) -> None:
-    """Another program may have cached the model without it. A commit's list of files is cached, so it is asked once."""
+def _fetch_small_files(model: ModelRef, folder: Path, what: str, patterns: tuple[str, ...]) -> None:
+    """Another program may have cached the model without them. A commit's list of files is cached after one call."""
     from huggingface_hub import errors, snapshot_download, utils
 
     repository, _ = _hub_name(model)
-    patterns = ["*.jinja", "config.json"]  # the library warns if no file matches
+    wanted = [*patterns, "config.json"]  # the library warns if no file matches
+    nested = None if any("/" in pattern for pattern in patterns) else "*/*"
     try:
         with utils.disable_progress_bars():
-            snapshot_download(repository, revision=folder.name, allow_patterns=patterns, ignore_patterns="*/*")
+            snapshot_download(repository, revision=folder.name, allow_patterns=wanted, ignore_patterns=nested)
     except errors.RevisionNotFoundError:  # the Hub has dropped this commit, so the cache holds all that is left of it
         pass
     except OSError as error:
         raise UserError(
-            f"cannot fetch the chat template of model {model.name}: {error}\nOn a machine with a network and the same "
-            f"HF_HOME, run: hf download {repository} --revision {folder.name} --include '*.jinja'"
+            f"cannot fetch the {what} of model {model.name}: {error}\nOn a machine with a network and the same "
+            f"HF_HOME, run: hf download {repository} --revision {folder.name} "
+            + " ".join(f"--include '{pattern}'" for pattern in patterns)
         ) from None
 
 

@@ -51,7 +51,7 @@ def read_own(source: Source, settings: OwnTask, part: str) -> ExampleSet:
     if part == "train" and labels:
         _mention_lone_labels(whole, first)
     if settings.test is None:
-        return _batch(source, settings, _hold_out(whole, settings.held_out, first.where)[part], first)
+        return _batch(source, settings, hold_out(whole, settings.held_out, first.where)[part], first)
     if part == "train" or settings.train is None:
         return _batch(source, settings, whole, first)
     table = _read(source, settings, "test", whole.task.labels)
@@ -210,7 +210,7 @@ def _mention_lone_labels(rows: ExampleSet, table: _Table) -> None:
         _log.warning("%s: no other row has the label %r. Check that it is one", table.place(example), example.label)
 
 
-def _hold_out(rows: ExampleSet, share: float, where: str) -> dict[str, ExampleSet]:
+def hold_out(rows: ExampleSet, share: float, where: str) -> dict[str, ExampleSet]:
     """One split for all seeds, stratified by label. Rows with the same text stay on the same side."""
     keys = [text_key(rows.task, example.text) for example in rows.examples]
     classes = [rows.task.class_of(example.label) for example in rows.examples]

@@ -32,8 +32,7 @@ def check_task(
     *,
     learnt: bool,
 ) -> None:
-    sample = _sample(texts)
-    _check_readable(tokenizer, task, sample)
+    check_readable(tokenizer, task, texts)
     for label in task.labels:
         _check_label(tokenizer, task, label, max_answer_tokens, exactly=not learnt)
     if task.is_written:
@@ -41,7 +40,7 @@ def check_task(
     # A lower limit for the whole experiment is the user's own choice.
     if task.keeps_whole_answers and not learnt and max_answer_tokens in {None, task.max_answer_tokens}:
         _check_whole(tokenizer, task, answers)
-    _check_room(tokenizer, task, () if learnt else sample)
+    _check_room(tokenizer, task, () if learnt else _sample(texts))
 
 
 def no_room(task: Task, max_source_tokens: int) -> UserError:
@@ -57,9 +56,9 @@ def _sample(texts: Sequence[str]) -> list[str]:
     return [texts[index][:_SAMPLED_CHARACTERS] for index in sorted(drawn)]
 
 
-def _check_readable(tokenizer: PromptTokenizer, task: Task, texts: Sequence[str]) -> None:
+def check_readable(tokenizer: PromptTokenizer, task: Task, texts: Sequence[str]) -> None:
     """Each text counts alike, so that long readable texts do not hide short unreadable ones."""
-    free = [" ".join(text[start:end] for start, end in free_spans(task, text)) for text in texts]
+    free = [" ".join(text[start:end] for start, end in free_spans(task, text)) for text in _sample(texts)]
     shares = [_unreadable_share(tokenizer, text) for text in free]
     if shares and (share := fmean(shares)) > _TOLERATED_LOSS:
         raise UserError(

@@ -4,7 +4,7 @@ from pathlib import Path
 
 from pipeline_lib.data.model_files import obtain_model
 from pipeline_lib.errors import UserError
-from pipeline_lib.spec.format_1 import sampled_hash
+from pipeline_lib.spec.format_1 import is_key_of
 from pipeline_lib.spec.models import ModelRef, resolve_model
 from pipeline_lib.spec.records import StageRecord
 from pipeline_lib.spec.stages import Stage
@@ -54,9 +54,4 @@ def _local_model(checkpoint: Path, record: StageRecord, given: ModelRef | None) 
     if not given.is_folder:
         return None
     folder = obtain_model(given)
-    is_format_1 = not trained_on.key.startswith("folder-")
-    return (
-        folder
-        if given.key == trained_on.key or (is_format_1 and trained_on.key.endswith(sampled_hash(folder)))
-        else None
-    )
+    return folder if given.key == trained_on.key or is_key_of(trained_on.key, folder) else None

@@ -66,7 +66,7 @@ def write_checkpoint(
     complete = StageRecord(
         **record,
         weights_sha256=_hash(weights),
-        previous_sha256=_hash(earlier) if previous else None,
+        previous_sha256=read_record(previous).weights_sha256 if previous else None,
         stored_bytes=sum(map(len, weights.values())),
         files={name: len(content) for name, content in files.items()},
     )

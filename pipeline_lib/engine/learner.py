@@ -3,35 +3,60 @@
 import json
 import time
 from collections.abc import Iterable, Mapping, Sequence
+from copy import copy
 from pathlib import Path
-from typing import Any, Self, get_args
+from statistics import fmean
+from typing import Any, NamedTuple, Self, get_args
 
 import torch
 
-from pipeline_lib.data.answers import as_labels
+from pipeline_lib.data.encoder_tokenization import open_tokenizer
 from pipeline_lib.data.examples import ExampleSet, spelt_alike
-from pipeline_lib.data.in_memory import Text, examples_from, format_texts, task_to_answer
+from pipeline_lib.data.in_memory import (
+    Text,
+    examples_from,
+    format_texts,
+    refuse_unlearnable,
+    task_to_answer,
+    written_examples_from,
+)
+from pipeline_lib.data.model_config import model_family
 from pipeline_lib.data.model_files import model_revision, obtain_model
-from pipeline_lib.data.tokenization import PromptTokenizer
+from pipeline_lib.data.own import hold_out
 from pipeline_lib.engine.answering import Answer, answer_texts
 from pipeline_lib.engine.base_model import base_model_folder
 from pipeline_lib.engine.checkpoints import may_be_replaced, read_history, read_state, write_checkpoint
-from pipeline_lib.engine.devices import Devices, open_devices
+from pipeline_lib.engine.devices import MIXED, Devices, open_devices
 from pipeline_lib.engine.lesson import TaskLesson, Workspace
 from pipeline_lib.engine.loop import Entry
+from pipeline_lib.engine.predictions import Prediction, as_predictions, way_to_answer
 from pipeline_lib.engine.progress import Progress
 from pipeline_lib.engine.saved import Saved, find_saved
 from pipeline_lib.errors import UserError, unknown
 from pipeline_lib.methods.base import Item, Method
 from pipeline_lib.modeling.backbone import Backbone
 from pipeline_lib.modeling.checks import check_model
+from pipeline_lib.modeling.encoder import Encoder
 from pipeline_lib.modeling.loading import load_backbone
+from pipeline_lib.modeling.processor import has_fast_bf16
+from pipeline_lib.scoring.metrics import row_scores
 from pipeline_lib.spec.models import naming_model
 from pipeline_lib.spec.records import ERASED_NOTE, StageRecord, TaskFacts
 from pipeline_lib.spec.settings import Compute, Device, Precision
-from pipeline_lib.spec.setups import make_setup
+from pipeline_lib.spec.setups import FOR_ENCODERS, FOR_LANGUAGE_MODELS, make_setup
 from pipeline_lib.spec.stages import Setup
 from pipeline_lib.spec.task import ANSWER_TOKENS, Answers, Task, is_ranked
+
+_MOST_HELD_OUT = 1000
+
+
+class HeldOut(NamedTuple):
+    """How a task was done on new rows that had not been learnt."""
+
+    rows: int
+    metric: str
+    score: float
+    """From 0 to 100."""
 
 
 class Learner:
@@ -42,10 +67,12 @@ class Learner:
     facts: TaskFacts | None
     _samples: list[ExampleSet]
 
-    def __init__(self, model: str | Path, method: str | Mapping[str, Any] = "inclora+recall", **settings: Any) -> None:
+    def __init__(self, model: str | Path, method: str | Mapping[str, Any] | None = None, **settings: Any) -> None:
         """`method` is an item of an experiment's `methods`, and `settings` are keys such as `train` and `seed`."""
-        setup = make_setup(model, method, settings)
+        setup = make_setup(model, method or FOR_LANGUAGE_MODELS, settings)
         folder = obtain_model(setup.model, setup.model.revision or "main")
+        if not method and model_family(folder) == "encoder":
+            setup = make_setup(model, FOR_ENCODERS, settings)
         with naming_model(setup.model):
             check_model(setup.method.build(), folder, setup.train, setup.max_answer_tokens or ANSWER_TOKENS, tasks=1)
         self._start(setup, folder, open_devices(setup.device, setup.train.precision, alone=True))
@@ -91,20 +118,61 @@ class Learner:
         return {task.name: task for task in self.method.tasks}
 
     def learn(
-        self, texts: Iterable[str], labels: Iterable[object], task: str | None = None, instruction: str | None = None
-    ) -> None:
-        """Learn one task. Without a name, its labels join one growing set that `predict` needs no task for."""
-        sample = examples_from(texts, labels, task, instruction, self.method.tasks)
-        self.check(sample.task, [example.text for example in sample.examples], learnt=False)
-        if noise := self.method.noise:
+        self,
+        texts: Iterable[Text],
+        labels: Iterable[object] | None = None,
+        task: str | None = None,
+        instruction: str | None = None,
+        *,
+        targets: Iterable[str | Sequence[str]] | None = None,
+        held_out: float = 0.2,
+    ) -> HeldOut | None:
+        """Learn one task from `labels`, or from written `targets`, and say how it did on new rows that it had not seen.
+
+        Without a name, the labels join one growing set that `predict` needs no task for.
+        """
+        if labels is not None and targets is None:
+            rows = examples_from(texts, labels, task, instruction, self.method.tasks)
+        elif targets is not None and labels is None:
+            rows = written_examples_from(texts, targets, task, instruction, self.method.tasks)
+        else:
+            raise UserError("learn needs either labels or, for written answers, targets=")
+        return self.learn_rows(rows, held_out)
+
+    def learn_rows(self, rows: ExampleSet, held_out: float = 0.2, *, shows_progress: bool = False) -> HeldOut | None:
+        """Unless the method can leave rows out by itself, a copy first learns all but the share `held_out`."""
+        method, workspace = self.method, Workspace(shows_progress)
+        if not (isinstance(held_out, int | float) and 0 <= held_out < 1):
+            raise UserError(f"the share of rows to hold out is at least 0 and less than 1, and cannot be {held_out!r}")
+        if method.is_joint and len(self._samples) < len(self.tasks):
+            raise UserError(f"{method.title} trains on the rows of all tasks so far, and a folder keeps none")
+        refuse_unlearnable(method, rows.task, method.tasks)
+        [rows] = spelt_alike([rows], method.tasks)
+        texts, answers = [row.text for row in rows.examples], [row.label for row in rows.examples]
+        self.check(rows.task, texts, learnt=False, answers=answers)
+        if noise := method.noise:
             from pipeline_lib.data.augment import with_noise
             from pipeline_lib.data.wordnet import fetch_wordnet
 
             fetch_wordnet(None)
-            sample = with_noise(sample, noise, self.setup.seed, None)
-        if self.method.is_joint and len(self._samples) < len(self.tasks):
-            raise UserError(f"{self.method.title} trains on the rows of all tasks so far, and a folder keeps none")
-        self.learn_examples([*self._samples, sample])
+            rows = with_noise(rows, noise, self.setup.seed, None)
+        result = self._trial(rows, held_out, workspace) if held_out and not method.leaves_rows_out else None
+        self.learn_examples([*self._samples, rows], workspace)
+        if held_out and method.leaves_rows_out and (counts := self.method.counts):
+            return HeldOut(int(counts["left_out_rows"]), "accuracy", counts["left_out_accuracy"])
+        return result
+
+    def _trial(self, rows: ExampleSet, share: float, workspace: Workspace) -> HeldOut | None:
+        try:
+            parts = hold_out(rows, min(share, _MOST_HELD_OUT / len(rows.examples)), rows.task.name)
+        except UserError:  # no label has two different texts
+            return None
+        trial, scored = copy(self), parts["test"].among(self.method.tasks)
+        trial.learn_examples([*self._samples, parts["train"]], workspace)
+        title = "held-out rows" if workspace.shows_progress else None
+        answers = trial.answer(scored.task, [example.text for example in scored.examples], title)
+        metric = "rouge_l" if rows.task.is_written else "accuracy"
+        return HeldOut(len(answers), metric, fmean(row_scores(metric, scored, [answer.text for answer in answers])))
 
     def learn_examples(self, samples: Sequence[ExampleSet], workspace: Workspace | None = None) -> None:
         """One task's rows or, for a joint method, those of every task so far. A failure changes nothing."""
@@ -116,15 +184,15 @@ class Learner:
         with torch.random.fork_rng([device] if device.type == "cuda" else []):  # training seeds the global generator
             history = lesson.teach(method)
         seconds, own = lesson.earlier_seconds + time.perf_counter() - started, samples[-1]
-        rows = self.tokenizer.rows(own.task, [example.text for example in own.examples])
+        shortened = method.shortened(own.task, [example.text for example in own.examples])
         self.method, self.history, self._samples = method, history, list(samples) if method.is_joint else []
         self.facts = TaskFacts(
             without_texts_of=method.notes.get(ERASED_NOTE, ()),
             counts=method.counts,
             origin=own.origin,
-            rows=len(rows),
-            rows_seen=lesson.seen[own.task.name],
-            shortened_rows=sum(row.shortened for row in rows),
+            rows=len(own.examples),
+            rows_seen=len(own.examples) if method.leaves_rows_out else lesson.seen[own.task.name],
+            shortened_rows=sum(shortened),
             updates=len(history),
             learning_rate=method.learning_rate,
             trainable_parameters=sum(method.state[name].numel() for name in method.trainable),
@@ -147,10 +215,22 @@ class Learner:
 
         Where the task has several fields, a text is a sequence with one string for each.
         """
+        return [prediction.answer or "" for prediction in self.predict_with_confidence(texts, task)]
+
+    def predict_with_confidence(
+        self, texts: Iterable[Text], task: str | None = None, *, top: int = 1, min_confidence: float = 0.0
+    ) -> list[Prediction]:
+        """As `predict`, with each text's `top` labels as far as they reach `min_confidence`."""
         chosen = task_to_answer(self.method.tasks, task)
-        formatted = format_texts(chosen, texts)
-        self.check(chosen, formatted, learnt=True)
-        return as_labels(chosen, [answer.text for answer in self.answer(chosen, formatted)])
+        return self.predictions(chosen, format_texts(chosen, texts), top, min_confidence)
+
+    def predictions(
+        self, task: Task, texts: Sequence[str], top: int, min_confidence: float, progress: str | None = None
+    ) -> list[Prediction]:
+        """For formatted texts."""
+        way = way_to_answer(task, top, min_confidence)
+        self.check(task, texts, learnt=True)
+        return as_predictions(task, self.answer(task, texts, progress, way, top), min_confidence)
 
     def answer(
         self,
@@ -166,10 +246,11 @@ class Learner:
         top = top if is_ranked(task, answers or self.setup.answers) else 0
         return answer_texts(self.method, task, texts, limit, self.devices, lines.show, top)
 
-    def check(self, task: Task, texts: Sequence[str], *, learnt: bool) -> None:
+    def check(self, task: Task, texts: Sequence[str], *, learnt: bool, answers: Sequence[str] = ()) -> None:
         """Refuse a task that this model cannot read or write."""
         with naming_model(self.setup.model):
-            self.tokenizer.check(task, task.answer_limit(self.setup.max_answer_tokens), texts, learnt=learnt)
+            limit = task.answer_limit(self.setup.max_answer_tokens)
+            self.tokenizer.check(task, limit, texts, learnt=learnt, answers=answers)
 
     def save(self, folder: str | Path) -> None:
         """Write a checkpoint into a new or empty folder, or in place of an earlier checkpoint."""
@@ -197,7 +278,7 @@ class Learner:
 
     def _start(self, setup: Setup, model_folder: Path, devices: Devices, backbone: Backbone | None = None) -> None:
         self.setup, self.model_folder, self.devices = setup, model_folder, devices
-        self.tokenizer = PromptTokenizer(model_folder, setup.train.max_source_tokens, chat_template=setup.chat_template)
+        self.tokenizer = open_tokenizer(model_folder, setup.train.max_source_tokens, chat_template=setup.chat_template)
         self.backbone = backbone or load_backbone(
             model_folder,
             devices.device,
@@ -207,6 +288,8 @@ class Learner:
             gradient_checkpointing=setup.compute.gradient_checkpointing,
         )
         self.devices = devices.fitted_to(self.backbone)
+        if isinstance(self.backbone, Encoder) and self.devices.precision == MIXED and has_fast_bf16():
+            self.backbone.round_to_bf16()
         self.method = self._attached([])
         self.history, self.facts, self._samples = [], None, []
 

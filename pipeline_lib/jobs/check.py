@@ -4,10 +4,10 @@ from functools import cache
 from pathlib import Path
 
 from pipeline_lib.data.checks import check_batch, check_other_task, check_splits
+from pipeline_lib.data.encoder_tokenization import open_tokenizer
 from pipeline_lib.data.examples import ExampleSet
 from pipeline_lib.data.model_files import model_folder
 from pipeline_lib.data.overlap import stored_keys
-from pipeline_lib.data.tokenization import PromptTokenizer
 from pipeline_lib.errors import UserError
 from pipeline_lib.jobs.model_checks import check_models
 from pipeline_lib.spec.data_jobs import NoisySample, Sample, ScoredRows, Split, erased_keys
@@ -48,7 +48,7 @@ class _Checks:
         self.plan = plan
         self.read, self.keys = cache(ExampleSet.read), cache(lambda path: stored_keys([path]))
         self.size, self.overlap, self.tokens = cache(self._size), cache(self._overlap), cache(self._tokens)
-        self.tokenizer, self.batches = cache(PromptTokenizer), cache(self._batches)
+        self.tokenizer, self.batches = cache(open_tokenizer), cache(self._batches)
 
     def sample(self, path: Path) -> Sample:
         job = self.plan.data[path]

@@ -9,6 +9,7 @@ from pydantic import Field, NonNegativeFloat
 
 from pipeline_lib.methods.base import Lesson, Method, State
 from pipeline_lib.methods.deferred import torch
+from pipeline_lib.methods.parts.class_statistics import distances, extended_root
 from pipeline_lib.methods.parts.routing import Routed, RouterSettings
 from pipeline_lib.methods.parts.stacks import freeze, stacked
 from pipeline_lib.modeling.adaptation import Adaptation
@@ -52,13 +53,15 @@ class Epi(Routed):
         return Adaptation(prefix=state["prefix"] if task == len(self.tasks) - 1 else stacked(state, "prefix")[task])
 
     def end_task(self, lesson: Lesson) -> None:
-        features, labels = self.features(self.encode(lesson.items)), [item.example.label for item in lesson.items]
+        features, labels = (
+            self.features(self.encode(lesson.items)),
+            [item.task.class_of(item.example.label) for item in lesson.items],
+        )
         classes = [features[[own == label for own in labels]] for label in sorted(set(labels))]
         # A class of one row has a mean but no covariance.
         varied = [rows for rows in classes if len(rows) > 1]
         deviations = [(rows - rows.mean(0)) / ((len(rows) - 1) * len(varied)) ** 0.5 for rows in varied]
-        # The summed covariance is RᵀR. R has no more rows than there were examples, so it is the smaller to store.
-        root = torch.linalg.qr(torch.cat([self.state.get("covariance_root", features[:0]), *deviations]), mode="r").R
+        root = extended_root(self.state.get("covariance_root", features[:0]), deviations)
         means = torch.cat([self.state.get("class_means", features[:0]), *(rows.mean(0)[None] for rows in classes)])
         self.state |= {"covariance_root": root, "class_means": means, "class_weights": means @ self._precision(root)}
         self.notes["class_tasks"] = self.notes.get("class_tasks", []) + [len(self.tasks) - 1] * len(classes)
@@ -66,10 +69,8 @@ class Epi(Routed):
     def route(self, rows: Sequence[TokenRow]) -> list[int]:
         if len(self.tasks) == 1:
             return [0] * len(rows)
-        # (f − μ)ᵀ Σ⁺ (f − μ), without the term that is the same for every class
-        weights = self.state["class_weights"]
-        distances = (weights * self.state["class_means"]).sum(1) - 2 * self.features(rows) @ weights.T
-        return [self.notes["class_tasks"][nearest] for nearest in distances.argmin(1).tolist()]
+        nearest = distances(self.features(rows), self.state["class_means"], self.state["class_weights"]).argmin(1)
+        return [self.notes["class_tasks"][index] for index in nearest.tolist()]
 
     def features(self, rows: Sequence[TokenRow]) -> Tensor:
         return self.model.mean_hidden_states(self.router_view(rows)).double()

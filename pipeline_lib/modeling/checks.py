@@ -5,7 +5,7 @@ from pathlib import Path
 import torch
 from transformers import AutoConfig
 
-from pipeline_lib.data.model_config import read_config
+from pipeline_lib.data.model_config import model_family, read_config
 from pipeline_lib.errors import UserError
 from pipeline_lib.modeling.loading import model_class
 from pipeline_lib.modeling.projections import choose_projections, find_projections
@@ -18,6 +18,8 @@ def check_model(method: Declaration, model_folder: Path, train: Training, max_an
     """Refuse a method that could not take this model through so many tasks."""
     if reason := refusal(method, model_folder, train):
         raise UserError(reason)
+    if model_family(model_folder) == "encoder":  # its rows are shortened to what it reads
+        return
     loader, config = model_class(model_folder), AutoConfig.from_pretrained(model_folder)
     if method.uses_lora:
         with torch.device("meta"):

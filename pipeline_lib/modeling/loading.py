@@ -6,14 +6,18 @@ from typing import Any
 import torch
 import transformers
 
+from pipeline_lib.data.encoder_config import read_encoder_config
 from pipeline_lib.data.model_config import model_family, read_config
 from pipeline_lib.errors import UserError
 from pipeline_lib.modeling.backbone import Backbone
+from pipeline_lib.modeling.encoder import Encoder
 from pipeline_lib.modeling.general import General
 from pipeline_lib.modeling.llama import Llama
 from pipeline_lib.modeling.quantization import keep_differentiable, loading_options
 from pipeline_lib.modeling.support import quantization_refusal, why_not_packed
 from pipeline_lib.modeling.t5 import T5
+
+_CLASSES = {"t5": "AutoModelForSeq2SeqLM", "llama": "AutoModelForCausalLM", "encoder": "AutoModel"}
 
 
 def load_backbone(
@@ -25,12 +29,15 @@ def load_backbone(
     micro_batch_tokens: int | None = None,
     gradient_checkpointing: bool = False,
 ) -> Backbone:
+    if model_family(folder) == "encoder":
+        poolings = read_encoder_config(folder).poolings
+        return Encoder(load_pretrained(folder, device, dtype), poolings, micro_batch_tokens)
     model = load_pretrained(folder, device, dtype, quantization)
     return as_backbone(model, micro_batch_tokens=micro_batch_tokens, gradient_checkpointing=gradient_checkpointing)
 
 
 def model_class(folder: Path) -> Any:
-    return transformers.AutoModelForSeq2SeqLM if model_family(folder) == "t5" else transformers.AutoModelForCausalLM
+    return getattr(transformers, _CLASSES[model_family(folder)])
 
 
 def load_pretrained(folder: Path, device: torch.device, dtype: torch.dtype, quantization: str | None = None) -> Any:
@@ -42,7 +49,8 @@ def load_pretrained(folder: Path, device: torch.device, dtype: torch.dtype, quan
     model, report = model_class(folder).from_pretrained(
         folder, dtype=dtype, use_kernels=False, trust_remote_code=False, output_loading_info=True, **options
     )
-    if missing := report["missing_keys"]:
+    # An encoder's pooler is never used, and many are saved without it.
+    if missing := [key for key in report["missing_keys"] if not key.startswith("pooler.")]:
         raise UserError(f"the model in {folder} lacks {len(missing)} weights, such as {min(missing)}")
     keep_differentiable(model)
     return model if quantization else model.to(device)

@@ -5,12 +5,13 @@ from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
-from pipeline_lib.data.model_config import read_config
+from pipeline_lib.data.model_config import model_family, read_config
 from pipeline_lib.spec.declaration import Declaration
 from pipeline_lib.spec.settings import Training
 
 PACKED_TYPES = ("t5", "llama", "mistral", "qwen2", "qwen3")
 NO_PREFIX = f"only the packed path takes a key/value prefix, and it runs these types: {', '.join(PACKED_TYPES)}"
+ONLY_ENCODES = "is an encoder and writes no text"
 _WIDE_WINDOW = 4096  # rows seldom outgrow it, and within its window sliding attention is ordinary attention
 
 
@@ -31,6 +32,10 @@ def why_not_packed(config: Mapping[str, Any], quantization: str | None = None) -
 def refusal(method: Declaration, model_folder: Path, train: Training) -> str | None:
     """Why the method cannot train this model, as far as `config.json` tells. `checks.check_model` finds the rest."""
     config = read_config(model_folder)
+    if model_family(model_folder) == "encoder":
+        if not method.runs_on_encoders:
+            return f"it {ONLY_ENCODES}, which {method.title} needs. Choose the method prototypes, or a language model"
+        return "an encoder is not quantised. Remove train.quantization" if train.quantization else None
     if reason := quantization_refusal(config, train.quantization):
         return reason
     if method.needs_prefix and (reason := why_not_packed(config, train.quantization)):

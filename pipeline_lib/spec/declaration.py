@@ -25,6 +25,10 @@ class Declaration:
     """Whether it puts keys and values of its own into attention, which only the packed backbone can."""
     needs_labels: ClassVar[str] = ""
     """If it works only on classification tasks, the reason, such as "keeps one mean for each class"."""
+    runs_on_encoders: ClassVar[bool] = False
+    """Whether it never needs the model to write, so that a sentence encoder will do."""
+    leaves_rows_out: ClassVar[bool] = False
+    """Whether it scores new rows as if they were not learnt, in the counts `left_out_rows` and `left_out_accuracy`."""
     stores_examples: ClassVar[bool] = False
     adds_rows: ClassVar[bool] = False
     """Whether `training_items` adds rows to the task's own."""

@@ -92,6 +92,11 @@ class Format1:
                     self.sightings.remember(path, {"locations": [str(path)], "blob_id": origin.content_id})
 
 
+def is_key_of(key: str, folder: Path) -> bool:
+    """Whether it is the key that format 1 gave this model's folder."""
+    return not key.startswith("folder-") and key.endswith(sampled_hash(folder))
+
+
 def sampled_hash(folder: Path) -> str:
     """Format 1 read large files only at even intervals."""
 

@@ -10,6 +10,8 @@ from pipeline_lib.spec.method_configs import method_configs
 from pipeline_lib.spec.models import resolve_model
 from pipeline_lib.spec.stages import MethodChoice, Setup
 
+FOR_ENCODERS, FOR_LANGUAGE_MODELS = "prototypes", "inclora+recall"
+"""The methods that a model gets if none is named."""
 _KEYS = ("train", "seed", "device", "compute", "chat_template", "max_answer_tokens", "answers", "plugins")
 
 

@@ -30,7 +30,6 @@ def with_config(folder, **config):
 @pytest.mark.parametrize(
     ("config", "reason"),
     [
-        ({"model_type": "bert"}, "is an encoder"),
         ({"model_type": "vit"}, "does not turn text into text"),
         ({"model_type": "whisper"}, "does not turn text into text"),
         ({"model_type": "novel", "auto_map": {}}, "needs code from its own repository"),

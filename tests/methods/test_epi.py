@@ -8,9 +8,11 @@ import torch
 from pipeline_lib.data.examples import Example
 from pipeline_lib.methods.base import Item
 from pipeline_lib.methods.epi import Epi
+from pipeline_lib.spec.task import Task
 from tests.methods.courses import assert_same
 
 METHOD = "epi"
+TASK = Task(name="points", header="", labels=("0", "1"))
 
 
 class OnPoints(Epi):
@@ -29,7 +31,7 @@ def router(tasks, **settings):
     method.attach(None, None, [], 0)
     for task in tasks:
         method.tasks.append(None)
-        items = [Item(None, Example(0, point, str(label))) for label, points in enumerate(task) for point in points]
+        items = [Item(TASK, Example(0, point, str(label))) for label, points in enumerate(task) for point in points]
         method.end_task(SimpleNamespace(items=items))
     return method
 
@@ -111,3 +113,11 @@ def test_the_rate_rises_for_a_tenth_and_then_falls():
     method = Epi(Epi.Settings())
     assert [method.rate_factor(step, 100) for step in (0, 9, 55, 99)] == pytest.approx([0.1, 1, 0.5, 1 / 90])
     assert method.rate_factor(0, 1) == 1
+
+
+def test_written_answers_are_one_class():
+    method, written = router([]), Task(name="written", header="", labels=())
+    method.tasks.append(written)
+    items = [Item(written, Example(row, point, f"answer {row}")) for row, point in enumerate(QUERIES[:9])]
+    method.end_task(SimpleNamespace(items=items))
+    assert_same(method.state["class_means"].float(), torch.tensor(QUERIES[:9]).mean(0, keepdim=True).float())

@@ -1,0 +1,50 @@
+"""Linear discriminant analysis from class statistics, and what it would say of a row that it had not learnt."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+from pipeline_lib.methods.deferred import torch
+from pipeline_lib.methods.parts.class_statistics import ClassStatistics, distances
+
+if TYPE_CHECKING:
+    from torch import Tensor
+
+
+class Discriminant:
+    """A class's score is `features @ weights.T + biases`: minus half its Mahalanobis distance, up to a constant."""
+
+    def __init__(self, statistics: ClassStatistics, ridge: float) -> None:
+        """`ridge` is added to the scatter's diagonal."""
+        self.counts, self.means, self.root = (part.double() for part in vars(statistics).values())
+        self.ridge, inner = ridge, self.root @ self.root.T
+        inner.diagonal().add_(ridge)
+        self._inverse = torch.cholesky_inverse(torch.linalg.cholesky(inner))
+        self.weights = self._whitened(self.means)
+        # The mean of n rows is itself off by a squared distance of spread / n, so a small class would lose nearly
+        # every row to a large one. The spread of an unseen row follows from the rows' mean leverage.
+        freedom = (self.counts - 1).sum().clamp(min=1)
+        leverage = (len(inner) - ridge * self._inverse.trace()) / freedom
+        self.spread = leverage / (1 - leverage)
+        self.biases = (self.spread / self.counts - (self.weights * self.means).sum(1)) / 2
+
+    def left_out_scores(self, features: Tensor, classes: Tensor) -> Tensor:
+        """(rows, classes): each learnt row's scores if it alone had not been learnt. Its class needs another row.
+
+        Taking out a row changes the scatter by one outer product, whose effect on the inverse has a closed form.
+        """
+        features, rows = features.double(), torch.arange(len(classes))
+        stretch = self.counts[classes] / (self.counts[classes] - 1)
+        deviations = features - self.means[classes]
+        whitened = self._whitened(deviations)
+        gain = stretch / (1 - stretch * (deviations * whitened).sum(1))
+        along = (features * whitened).sum(1, keepdim=True) - whitened @ self.means.T
+        common = (features * (whitened + self.weights[classes])).sum(1, keepdim=True)
+        squares = common + distances(features, self.means, self.weights) + gain[:, None] * along**2
+        squares[rows, classes] *= stretch**2  # its own class's mean moves away from it
+        counts = self.counts - torch.nn.functional.one_hot(classes, len(self.counts))
+        return ((self.spread / counts - squares) / 2).float()
+
+    def _whitened(self, vectors: Tensor) -> Tensor:
+        """vᵀ (RᵀR + ridge)⁻¹, by way of the smaller RRᵀ."""
+        return (vectors - vectors @ self.root.T @ self._inverse @ self.root) / self.ridge
