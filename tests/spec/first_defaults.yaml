@@ -127,6 +127,12 @@ pertask:
 progprompt:
   learning_rate: null
   prompt_tokens: 10
+prototypes:
+  learning_rate: null
+  random_features: 4096
+  shrinkage: 0.1
+  names_as_rows: true
+  prefix: ""
 recall:
   recall_weight: 2.0
   probes: 200
