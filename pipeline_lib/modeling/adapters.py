@@ -28,7 +28,7 @@ class Adapters:
         self.frozen = {name: block.frozen_rank for name, block in lora.items()}
         self.observed = {*lora, *adaptation.observed} if adaptation.observer else set()
         self.dropout = adaptation.lora_dropout if with_dropout else 0.0
-        self.prefix = None if adaptation.prefix is None else adaptation.prefix.to(dtype)
+        self.prefix = None if adaptation.prefix is None else adaptation.prefix.to(embedding.dtype)
         self.row_gates = adaptation.gates
         if self.row_gates is not None:
             rank = next(iter(lora.values())).A.shape[1] // self.row_gates.shape[1]
@@ -77,12 +77,12 @@ class Adapters:
         if (
             name in self.down
             and gates is None
-            and self._merging_pays(x)
+            and self._merging_pays(name, x)
             and (weight := plain_weight(layer)) is not None
         ):
             block, bias = self.adaptation.lora[name], None if layer.bias is None else layer.bias.to(x.dtype)
             merged = linear(block.B[site] * self.adaptation.lora_scale, block.A[site].T, plus=weight.contiguous())
-            return linear(x, merged.to(x.dtype), bias, plus=plus)
+            return linear(x, merged.to(x.dtype), bias, plus=plus)  # type: ignore[arg-type]
         features, bare = self.low_rank(name, site, x, gates), self.bare(layer, x, plus)
         if features is None:
             return bare
@@ -113,7 +113,11 @@ class Adapters:
     def _times_down(self, name: str, site: int, x: Tensor) -> Tensor:
         return linear(x, self.down[name][site], frozen=(self.frozen[name], 0))
 
-    def _merging_pays(self, x: Tensor) -> bool:
-        """Never into 16-bit weights, where adding a small update rounds it away."""
-        exact = self.embedding.dtype == torch.float32 and not (self.needs_each_token or torch.is_grad_enabled())
-        return exact and len(x) > x.shape[1]
+    def _merging_pays(self, name: str, x: Tensor) -> bool:
+        """Never for a 16-bit model, where adding a small update to a weight rounds it away.
+
+        Rounded products lose the weight's ready-made copy by it, which only a branch of many blocks makes up for.
+        """
+        if self.embedding.dtype != torch.float32 or self.needs_each_token or torch.is_grad_enabled():
+            return False
+        return len(x) > x.shape[1] and (x.dtype == torch.float32 or len(self.down[name][0]) > x.shape[1] // 16)

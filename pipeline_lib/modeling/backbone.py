@@ -204,6 +204,6 @@ def self_attention(
             k, v = (torch.cat(pair) for pair in zip(prefixes[layer], (k, v), strict=True))
         if store:
             store(layer, k, v)
-        return packed(q, k, v).flatten(1)
+        return packed(q, k.to(q.dtype), v.to(q.dtype)).flatten(1)
 
     return attend

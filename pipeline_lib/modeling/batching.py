@@ -2,6 +2,8 @@
 
 from collections.abc import Iterator, Sequence
 
+import numpy as np
+
 from pipeline_lib.data.tokenization import TokenRow
 
 
@@ -15,6 +17,13 @@ def consecutive(sizes: Sequence[int], budget: int, *, padded: bool = False) -> I
             start, total, largest = index, size, size
     if len(sizes):
         yield slice(start, len(sizes))
+
+
+def common_start(sequences: Sequence[np.ndarray]) -> int:
+    """How many first tokens they all share."""
+    shortest = min(map(len, sequences))
+    is_shared = (np.stack([tokens[:shortest] for tokens in sequences]) == sequences[0][:shortest]).all(axis=0)
+    return int(is_shared.cumprod().sum())
 
 
 def longest_first(

@@ -1,6 +1,8 @@
 """Writes answers token by token."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from itertools import chain
 
 import numpy as np
 import torch
@@ -9,12 +11,17 @@ from torch import Tensor
 from pipeline_lib.data.tokenization import TokenRow
 from pipeline_lib.modeling.adaptation import Adaptation
 from pipeline_lib.modeling.backbone import Backbone, DecodingState
+from pipeline_lib.modeling.close_calls import CloseCalls
 from pipeline_lib.modeling.kernels import upload
 
 Choice = Callable[[np.ndarray, Tensor, Tensor], Tensor]
 """Picks each row's next token from its place among all rows, the tokens it has written, and its logits."""
 
 _TOKENS_BETWEEN_CHECKS = 4
+_LONGEST_DRAFT = 16  # a longer answer nearly always holds a close call
+_LEAST_DRAFTED_TOKENS = 2048  # on fewer, the trial and the checks cost what the drafts save
+_TRIAL_ROWS = 8
+_MOST_REDONE = 0.45  # a draft saves about this share of a row's time
 
 
 def greedy(rows: np.ndarray, written: Tensor, logits: Tensor) -> Tensor:
@@ -53,20 +60,65 @@ def generate(
     """Each row's answer, without its end token.
 
     `adapt` gives the adaptation of some rows; if it gives several, their distributions are averaged.
-    A GPU is not asked whether rows have ended until `usual_tokens` are written.
+    `usual_tokens` is the longest answer that is expected. A GPU is not asked earlier whether rows have ended.
     """
-    answers: list[list[int]] = [[] for _ in rows]
     if not rows:
-        return answers
-    ends = [end_token, *backbone.end_tokens]
-    for batch in backbone.answer_batches(rows, adapt(rows[:1]), usual_tokens if choose is greedy else max_tokens):
-        part = [rows[index] for index in batch]
-        decodings = [backbone.forward(part, adaptation) for adaptation in adapt(part)]
-        written = _write(decodings, np.array(batch), ends, max_tokens, usual_tokens, choose)
-        for index, answer in zip(batch, written, strict=True):
-            answers[index] = answer
-        del decodings  # or two batches' caches would stand side by side
-    return answers
+        return []
+    expected = usual_tokens if choose is greedy else max_tokens
+    writer = _Writer(rows, adapt, [end_token, *backbone.end_tokens], usual_tokens, expected, {})
+    is_short = choose is greedy and 1 < usual_tokens <= _LONGEST_DRAFT
+    own_tokens = sum(len(row.source) - row.text_start for row in rows)
+    is_much = len(rows) >= 2 * _TRIAL_ROWS and own_tokens >= _LEAST_DRAFTED_TOKENS
+    if backbone.drafts_in_bf16 and is_short and is_much:
+        _draft_and_check(writer, backbone, max_tokens)
+    else:
+        writer.write(backbone, range(len(rows)), max_tokens, choose)
+    return [writer.answers[index] for index in range(len(rows))]
+
+
+@dataclass
+class _Writer:
+    rows: Sequence[TokenRow]
+    adapt: Callable[[Sequence[TokenRow]], Sequence[Adaptation]]
+    ends: list[int]
+    usual_tokens: int
+    expected_tokens: int
+    answers: dict[int, list[int]]
+
+    def batches(self, backbone: Backbone, members: Sequence[int]) -> Iterator[list[int]]:
+        rows = [self.rows[index] for index in members]
+        for batch in backbone.answer_batches(rows, self.adapt(rows[:1]), self.expected_tokens) if rows else ():
+            yield [members[index] for index in batch]
+
+    def write(self, backbone: Backbone, members: Sequence[int], max_tokens: int, choose: Choice) -> None:
+        for batch in self.batches(backbone, members):
+            part = [self.rows[index] for index in batch]
+            decodings = [backbone.forward(part, adaptation) for adaptation in self.adapt(part)]
+            written = _write(decodings, np.array(batch), self.ends, max_tokens, self.usual_tokens, choose)
+            self.answers.update(zip(batch, written, strict=True))
+            del decodings  # or two batches' caches would stand side by side
+
+
+def _draft_and_check(writer: _Writer, backbone: Backbone, max_tokens: int) -> None:
+    """Answer with bf16 products, and again in fp32 where that was a close call or ran on beyond the usual length.
+
+    Drafting starts with a few short rows, and ends as soon as too many rows have to be answered twice.
+    """
+    rows, rounding, limit = writer.rows, backbone.with_bf16_products(), min(max_tokens, writer.usual_tokens + 1)
+    calls, drafted, doubtful = CloseCalls(len(rows), writer.ends), 0, 0
+    order = sorted(range(len(rows)), key=lambda index: len(rows[index].source))
+    for batch in chain([order[:_TRIAL_ROWS]], writer.batches(backbone, order[_TRIAL_ROWS:])):
+        writer.write(rounding, batch, limit, calls.draft)
+        unended = [index for index in batch if len(writer.answers[index]) == limit < max_tokens]
+        calls.forget(unended)
+        for index in unended:
+            del writer.answers[index]
+        drafted, doubtful = drafted + len(batch), doubtful + len(unended) + sum(calls.gaps[batch] < calls.margin)
+        if doubtful > _MOST_REDONE * drafted:
+            break
+    writer.write(backbone, [index for index in order if index not in writer.answers], max_tokens, greedy)
+    while members := calls.take_doubtful():
+        writer.write(backbone, members, max_tokens, calls.check)
 
 
 def _write(

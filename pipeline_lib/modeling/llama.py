@@ -1,6 +1,7 @@
 """LLaMA-type decoders over packed rows, on the library's own weights."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -12,8 +13,8 @@ from pipeline_lib.modeling.adaptation import Adaptation
 from pipeline_lib.modeling.adapters import Adapters
 from pipeline_lib.modeling.attention import Layout, offsets_within
 from pipeline_lib.modeling.backbone import Attention, Backbone, DecodingState, self_attention
-from pipeline_lib.modeling.batching import consecutive
-from pipeline_lib.modeling.cache import KeyValueCache, Prompts
+from pipeline_lib.modeling.batching import common_start, consecutive
+from pipeline_lib.modeling.cache import KeyValueCache, Prompts, Store
 from pipeline_lib.modeling.groups import Groups
 from pipeline_lib.modeling.kernels import rms_norm, upload
 
@@ -92,20 +93,26 @@ class _DecodingState(DecodingState):
             return
 
         self.adapters = backbone.adapters(adaptation, with_dropout, exact=True)
-        # Most of what rounding does to an answer happens in the token that predicts it, so that one is read exactly.
-        held_back = int(reading.dtype != self.adapters.dtype and lengths.min() > 1)
-        lengths -= held_back
+        # Rounding does most harm in the header, which every token reads, and in the token that predicts the answer.
+        rounds = reading.dtype != self.adapters.dtype and lengths.min() > 1
+        last_tokens = np.array([tokens[-1] for tokens in sequences])
+        if rounds:
+            sequences, lengths = [tokens[:-1] for tokens in sequences], lengths - 1
+            headers = np.minimum(headers, lengths - 1).tolist()
         readers = Groups(np.arange(len(rows)), device)
         self.prompts = Prompts(adaptation.prefix_tokens + lengths, readers, backbone.embedding)
         self.cache = KeyValueCache(self.prompts, backbone.head_size**-0.5)
-        read = [tokens[:length] for tokens, length in zip(sequences, lengths, strict=True)]
-        headers = np.minimum(headers, lengths - 1).tolist()
+        if rounds and (common := min(common_start(sequences), *headers)):
+            reading = backbone.adapters(
+                replace(adaptation, prefix=self._as_prefix(sequences[0][:common])), with_dropout
+            )
+            sequences, headers = [tokens[common:] for tokens in sequences], [length - common for length in headers]
         passes = [
-            self._read(reading, read[part], headers[part], np.ones_like(lengths[part]), part.start)
-            for part in consecutive(lengths.tolist(), backbone.token_budget())
+            self._read(reading, sequences[part], headers[part], np.ones_like(lengths[part]), part.start)
+            for part in consecutive([len(tokens) for tokens in sequences], backbone.token_budget())
         ]
-        if held_back:
-            self._step(self.adapters.embed(upload(np.array([tokens[-1] for tokens in sequences]), device)))
+        if rounds:
+            self._step(self.adapters.embed(upload(last_tokens, device)))
         else:
             self.logits = self.adapters.bare(backbone.model.lm_head, torch.cat(passes))
 
@@ -116,6 +123,14 @@ class _DecodingState(DecodingState):
         self.cache.keep(rows)
         self.adapters.keep(rows)
 
+    def _as_prefix(self, tokens: np.ndarray) -> Tensor:
+        """The exact keys and values of the adaptation's prefix and of these tokens after it."""
+        layers: list[Tensor] = []
+        self._read(
+            self.adapters, [tokens], [0], np.array([1]), store=lambda _, k, v: layers.append(torch.stack([k, v]))
+        )
+        return torch.stack(layers)
+
     def _read(
         self,
         adapters: Adapters,
@@ -123,12 +138,14 @@ class _DecodingState(DecodingState):
         headers: list[int],
         answers: np.ndarray,
         first_prompt: int | None = None,
+        store: Store | None = None,
     ) -> Tensor:
         """One pass, for the states of each row's last `answers` tokens. The cache gets it from `first_prompt` on."""
         backbone, device = self.backbone, self.backbone.device
         tokens, layout = _pack(sequences, headers, adapters.adaptation.prefix_tokens)
         own = np.arange(len(layout.lengths))[-len(sequences) :]
-        store = None if first_prompt is None else self.prompts.store_for(layout, own, first_prompt)
+        if first_prompt is not None:
+            store = self.prompts.store_for(layout, own, first_prompt)
         scale = backbone.head_size**-0.5
         attention = self_attention(layout, adapters, causal=True, scale=scale, rate=self.rate, store=store)
         positions = offsets_within(layout.lengths) + np.repeat(layout.key_counts - layout.lengths, layout.lengths)
