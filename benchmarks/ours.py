@@ -4,6 +4,7 @@ from collections import Counter
 from copy import copy
 from math import ceil
 from pathlib import Path
+from statistics import fmean
 from typing import Any, cast
 
 import torch
@@ -28,15 +29,19 @@ SQUARE_SIZES = {"cpu": 2048, "cuda": 8192}
 class Ours:
     """Learners that share one frozen model, each under a key."""
 
-    def __init__(self, workload: Workload) -> None:
-        self.workload = workload
-        self.devices = open_devices(cast(Any, workload.device), "auto")
+    def __init__(self, workload: Workload, precision: str = "auto", with_onednn: bool = True) -> None:
+        self.workload, self.with_onednn = workload, with_onednn
+        devices = open_devices(cast(Any, workload.device), cast(Any, precision))
         self.backbone = as_backbone(workload.load_model(), general=workload.general)
+        self.devices = devices.fitted_to(self.backbone)
         self.learners: dict[str, Learner] = {}
         self.tokenizer = self._learner("zeroshot").tokenizer
 
     def backbone_kind(self) -> str:
         return "packed" if self.backbone.is_packed else "general"
+
+    def precision(self) -> str:
+        return self.devices.precision
 
     def can_run(self, name: str) -> bool:
         return self.backbone.is_packed or not getattr(method_class(name), "needs_prefix", False)
@@ -83,10 +88,15 @@ class Ours:
     def answer(self, rows: ExampleSet, max_tokens: int, key: str = "olora") -> list[str]:
         learner = self.learners[key]
         learner.setup = learner.setup.model_copy(update={"max_answer_tokens": max_tokens})
-        return [answer.text for answer in learner.answer(rows.task, [example.text for example in rows.examples])]
+        with torch.backends.mkldnn.flags(enabled=self.with_onednn, allow_tf32=None, fp32_precision=None):
+            answers = learner.answer(rows.task, [example.text for example in rows.examples], answers="generate")
+        return [answer.text for answer in answers]
 
     def tokenise(self, rows: ExampleSet) -> None:
         self.tokenizer.rows(rows.task, [example.text for example in rows.examples])
+
+    def mean_tokens(self, answers: list[str]) -> float:
+        return fmean(len(self.tokenizer.tokens(answer)) for answer in answers)
 
     def profile(self, name: str, *arguments: object) -> Counter[str]:
         return seconds_by_kind(lambda: getattr(self, name)(*arguments), self.workload.device)
@@ -107,7 +117,7 @@ class Ours:
             unshared = sources - sum(row.text_start for row in encoded[1:]) + targets - len(encoded)
             products = weights(model) * unshared
         return {
-            "label_tokens": max(len(self.tokenizer.target(label)) for label in rows.task.labels),
+            "label_tokens": max((len(self.tokenizer.target(label)) for label in rows.task.labels), default=0),
             "shortened": [row.shortened for row in encoded],
             "tokens": sources + targets,
             "operations": 2 * (products + model.get_output_embeddings().weight.numel() * targets),
@@ -116,7 +126,8 @@ class Ours:
     def multiply(self, times: int) -> float:
         """Large square products by the fastest route; returns their number of operations."""
         size = SQUARE_SIZES[self.workload.device]
-        x = torch.randn(size, size, device=self.devices.device, dtype=self.devices.dtype)
+        dtype = torch.float32 if self.devices.precision == "fp32" else torch.bfloat16
+        x = torch.randn(size, size, device=self.devices.device, dtype=dtype)
         with torch.no_grad():
             for _ in range(times):
                 linear(x, x)
@@ -125,5 +136,6 @@ class Ours:
     def _learner(self, name: str, steps: int | None = None) -> Learner:
         """A task gets `steps` updates, or else one pass. Prompts are plain, as stock's are."""
         train = {"batch_size": self.workload.rows_per_update} | ({"steps": steps} if steps else {"epochs": 1})
+        train["max_source_tokens"] = self.workload.max_source_tokens
         setup = make_setup(self.workload.folder, name, {"train": train, "chat_template": False})
         return Learner.of(setup, self.workload.folder, self.devices, self.backbone)

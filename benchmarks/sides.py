@@ -16,6 +16,8 @@ _subject: Any = None
 class Side:
     """Sides take turns on each piece of work, so a machine of varying speed treats them alike."""
 
+    counts_cpu_time = False
+
     def __init__(self, kind: type, *arguments: object) -> None:
         self.process = ProcessPoolExecutor(1, get_context("spawn"), _create, (kind, *arguments))
         self.seconds = 0.0
@@ -29,7 +31,8 @@ class Side:
 
     def call(self, name: str, *arguments: object) -> Any:
         """Call a method of the subject, and leave the time that it took in `seconds`."""
-        self.seconds, result = self.process.submit(_timed, name, *arguments).result()
+        times, result = self.process.submit(_timed, name, *arguments).result()
+        self.seconds = times[self.counts_cpu_time]
         return result
 
     def time(self, name: str, *arguments: object) -> float:
@@ -47,12 +50,12 @@ def _create(kind: type, *arguments: object) -> None:
     _subject = kind(*arguments)
 
 
-def _timed(name: str, *arguments: object) -> tuple[float, Any]:
-    started = time.perf_counter()
+def _timed(name: str, *arguments: object) -> tuple[tuple[float, float], Any]:
+    wall, cpu = time.perf_counter(), time.process_time()
     result = getattr(_subject, name)(*arguments)
     if torch.cuda.is_initialized():
         torch.cuda.synchronize()
-    return time.perf_counter() - started, result
+    return (time.perf_counter() - wall, time.process_time() - cpu), result
 
 
 def _peak_bytes() -> int:

@@ -13,7 +13,6 @@ from benchmarks.workload import PAPER_BATCHES, Workload
 from pipeline_lib.data.examples import ExampleSet
 from pipeline_lib.modeling.projections import choose_projections, find_projections
 
-MAX_SOURCE_TOKENS = 512
 _GREEDY = {"do_sample": False, "num_beams": 1, "repetition_penalty": 1.0}  # a model's own defaults may be otherwise
 
 
@@ -26,6 +25,7 @@ class Stock:
         self.tokenizer = AutoTokenizer.from_pretrained(workload.folder)
         self.tokenizer.pad_token = self.tokenizer.pad_token or self.tokenizer.eos_token
         self.model: Any = workload.load_model()
+        self.prompts = workload.tokenizer()
         adapted = choose_projections(find_projections(self.model), None)
         self.targets = [path for projection in adapted.values() for path in projection.paths]
         self.fan_in_fan_out = isinstance(self.model.get_submodule(self.targets[0]), Conv1D)
@@ -68,7 +68,11 @@ class Stock:
     @torch.no_grad()
     def answer(self, rows: ExampleSet, max_tokens: int) -> list[str]:
         self.model.eval()
-        sources = self._sources([rows.task.prompt(example.text) for example in rows.examples])
+        texts = [example.text for example in rows.examples]
+        if rows.task.is_written:  # these benchmarks have their own rules for cutting, and many long prompts
+            sources = [row.source.tolist() for row in self.prompts.rows(rows.task, texts)]
+        else:
+            sources = self._sources([rows.task.prompt(text) for text in texts])
         order = list(range(len(sources)))
         if self.tuned:
             order.sort(key=lambda index: -len(sources[index]))
@@ -83,6 +87,14 @@ class Stock:
             answers.update(zip(members, self.tokenizer.batch_decode(written, skip_special_tokens=True), strict=True))
         return [answers[index].strip() for index in range(len(sources))]
 
+    def export(self, folder: Path) -> None:
+        """Write the merged model, and CTranslate2's conversion of it."""
+        from benchmarks.peer import convert
+
+        for part in (self.model, self.tokenizer):
+            part.save_pretrained(folder / "merged")
+        convert(folder / "merged", folder / "converted")
+
     def tokenise(self, rows: ExampleSet) -> None:
         self._sources([rows.task.prompt(example.text) for example in rows.examples])
 
@@ -93,8 +105,9 @@ class Stock:
 
     def _sources(self, prompts: Sequence[str]) -> list[list[int]]:
         """A long prompt loses the end of its text and keeps its cue; cut from the right, a decoder would ramble."""
+        limit = self.workload.max_source_tokens
         return [
-            ids if len(ids) <= MAX_SOURCE_TOKENS else ids[: MAX_SOURCE_TOKENS - 4] + ids[-4:]
+            ids if len(ids) <= limit else ids[: limit - 4] + ids[-4:]
             for ids in self.tokenizer(list(prompts), verbose=False).input_ids
         ]
 
