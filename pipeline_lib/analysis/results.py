@@ -135,5 +135,5 @@ def _result(readable: Readable, replaced_tasks: set[str]) -> Result:
     stages = {len(stage.tasks): record for stage in run.stages if (record := inventory.record(stage))}
     evaluations = inventory.scored(run)
     jobs = ({0: run.bare} if run.bare else {}) | {len(job.stage.tasks): job for job in run.evaluations}
-    scores = {stage: metric_scores(job, record) for stage, job in jobs.items() if (record := inventory.scores(job))}
+    scores = {stage: metric_scores(job, counts) for stage, job in jobs.items() if (counts := inventory.scores(job))}
     return Result(run, stages, evaluations, scores, replaced_tasks, awaits_ranking)

@@ -46,7 +46,8 @@ def describe_status(config: Path) -> str:
 
 
 def _jobs(run: Run) -> list[Stage | Evaluation]:
-    return [*run.stages, *run.evaluations, *([run.bare.stage, run.bare] if run.bare else [])]
+    jobs: list[Stage | Evaluation] = [*run.stages, *run.evaluations]
+    return [*jobs, run.bare.stage, run.bare] if run.bare else jobs
 
 
 def _progress(run: Run, states: dict[str, State]) -> str:

@@ -7,10 +7,9 @@ import numpy as np
 
 from pipeline_lib.analysis.results import Result
 from pipeline_lib.analysis.slots import RunKey
-from pipeline_lib.data.examples import ExampleSet
 from pipeline_lib.reporting.panel import Panel, group_by, order_title
 from pipeline_lib.scoring.predictions import read_answers
-from pipeline_lib.scoring.stored import MetricScore, row_values
+from pipeline_lib.scoring.stored import MetricScore, read_rows, row_values
 
 _MOST_METHODS = 8
 _MOST_CHARACTERS = 400
@@ -46,13 +45,13 @@ def find_excerpts(panel: Panel, results: Mapping[RunKey, Result], count: int) ->
 
 def _excerpt(panel: Panel, results: Mapping[RunKey, Result], task: str, count: int) -> Excerpt | None:
     scores = {key: own for key, result in results.items() if (own := dict(_scores(result, task)))}
-    files = {key: next(iter(own.values())).scoring.rows for key, own in scores.items()}
-    if not (file := next((file for file in files.values() if file.exists()), None)):
+    scorings = {key: next(iter(own.values())).scoring for key, own in scores.items()}
+    first = next((scoring for scoring in scorings.values() if scoring.rows.exists()), None)
+    keys = [key for key in scores if first and scorings[key].rows == first.rows][:_MOST_METHODS]
+    answers = {key: given for key in keys if (given := _answers(scores[key]))}
+    if not (first and answers and (rows := read_rows(first))):
         return None
-    keys = [key for key in scores if files[key] == file][:_MOST_METHODS]
-    if not (answers := {key: own for key in keys if (own := _answers(scores[key]))}):
-        return None
-    examples, key = ExampleSet.read(file).examples, next(iter(answers))
+    examples, key = rows.examples, next(iter(answers))
     losses = sum(own[min(own)][1] - own[max(own)][1] for own in answers.values())
     tasks = results[key].run.tasks
     headings = {

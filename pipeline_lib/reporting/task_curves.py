@@ -94,8 +94,8 @@ def _draw(sheet: Sheet, panel: Panel, plots: _Plots, labels: dict[Entry, str], a
         for axes, title, (_, curves) in zip(made, titles, row, strict=True):
             for entry, curve in curves.items():
                 index = panel.entries.index(entry)
-                style = line_style(index) | {"marker": _MARKERS[index % len(_MARKERS)], "fillstyle": "none"}
-                [handles[labels[entry]]] = axes.plot(curve, markersize=4.5, **style)
+                marker, style = _MARKERS[index % len(_MARKERS)], line_style(index)
+                [handles[labels[entry]]] = axes.plot(curve, marker=marker, markersize=4.5, fillstyle="none", **style)
             axes.set(title=title, xlabel="Tasks learnt", xlim=(first - 0.3, last + 0.3), ylim=limits)
             axes.set_xticks(range(first, last + 1, math.ceil((last + 1 - first) / _MOST_TICKS)))
             axes.locator_params(axis="y", nbins=4)

@@ -1,6 +1,7 @@
 """Scores stored answers by their task's metric, and keeps each row's score beside them."""
 
 import math
+from collections.abc import Sequence
 from contextlib import suppress
 from statistics import fmean, stdev
 from typing import NamedTuple
@@ -43,13 +44,19 @@ def metric_scores(evaluation: Evaluation, record: EvaluationRecord) -> list[Metr
             if (rows := written_scores(scoring, counts, scoring.metric)) is None:
                 continue
             mean, values = fmean(rows.scores), rows.scores
-        if values is None or METRICS[scoring.metric].is_binary:
-            error = math.sqrt(mean * (100 - mean) / counts.rows)
-        else:
-            error = stdev(values) / math.sqrt(len(values)) if len(values) > 1 else None
-        figures = {"metric": scoring.metric, "score": mean, "standard_error": error, "scoring": scoring}
-        found.append(MetricScore.model_construct(**vars(counts), **figures))
+        error = _standard_error(mean, counts.rows, None if METRICS[scoring.metric].is_binary else values)
+        found.append(
+            MetricScore.model_construct(
+                **vars(counts), metric=scoring.metric, score=mean, standard_error=error, scoring=scoring
+            )
+        )
     return found
+
+
+def _standard_error(mean: float, rows: int, graded: Sequence[float] | None) -> float | None:
+    if graded is None:
+        return math.sqrt(mean * (100 - mean) / rows)
+    return stdev(graded) / math.sqrt(rows) if rows > 1 else None
 
 
 def row_values(score: MetricScore) -> RowValues | None:
@@ -67,19 +74,28 @@ def row_values(score: MetricScore) -> RowValues | None:
     return RowValues(answers["test_row"].to_numpy().astype(np.int32), are_right * np.float32(100))
 
 
+def read_rows(scoring: Scoring) -> ExampleSet | None:
+    """None if they have been erased, or are damaged until the next run."""
+    with suppress(UserError):
+        return ExampleSet.read(scoring.rows)
+    return None
+
+
 def written_scores(scoring: Scoring, counts: Score, metric: str) -> RowScores | None:
     file, kept = RowScores.file_beside(counts.predictions, metric), None
     with suppress(UserError):  # none yet, or a damaged one
         kept = RowScores.read(file)
     if kept and kept.weights_sha256 != counts.weights_sha256:
         kept = None
-    if (kept and kept.revision == REVISION) or not scoring.rows.exists() or (answers := read_answers(counts)) is None:
+    if (kept and kept.revision == REVISION) or (answers := read_answers(counts)) is None:
+        return kept
+    if (rows := read_rows(scoring)) is None:
         return kept
     scored = RowScores(
         revision=REVISION,
         weights_sha256=counts.weights_sha256,
         test_rows=answers["test_row"].to_pylist(),
-        scores=row_scores(metric, ExampleSet.read(scoring.rows), answers["prediction"].to_pylist()),
+        scores=tuple(row_scores(metric, rows, answers["prediction"].to_pylist())),
     )
     write_text(file, scored.model_dump_json())
     return scored

@@ -2,6 +2,7 @@
 
 import os
 import re
+from collections.abc import Sized
 from contextlib import suppress
 from pathlib import Path
 
@@ -66,7 +67,11 @@ class Erasure:
         self.others += [saved for saved in store.stages.glob("*/*/*/*/progress") if saved.parent not in unrelated]
 
     def carry_out(self, *, dry_run: bool) -> str:
-        places = {"checkpoints": self.records, "files of answers": self.answers, "reports": self.pages}
+        places: dict[str, Sized] = {
+            "checkpoints": self.records,
+            "files of answers": self.answers,
+            "reports": self.pages,
+        }
         holders = ", ".join(f"{len(files)} {kind}" for kind, files in places.items() if files or kind == "checkpoints")
         counts = f"{len(self.files)} data files, and the texts in {holders}"
         if dry_run:

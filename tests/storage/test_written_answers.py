@@ -59,6 +59,14 @@ def test_kept_scores_of_other_weights_or_code_and_damaged_ones_are_made_again(ch
     assert titles(plan) == [75]
 
 
+def test_damaged_rows_leave_their_task_unscored_and_stop_no_report():
+    plan = answered(planned(), shuffled)
+    for scoring in plan.runs[0].evaluations[-1].scorings:
+        scoring.rows.write_text("cut short")
+    assert "Missing 1 of 1 runs" in write_report(plan)
+    assert scores(plan).task.tolist() == ["teams"]
+
+
 def test_deleted_answers_are_written_again_only_if_a_new_metric_needs_them():
     plan = answered(planned(["titles"]), shuffled)
     score_experiment(plan.experiment)
