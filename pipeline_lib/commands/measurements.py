@@ -1,4 +1,4 @@
-"""Speeds and sizes for `cgcl plan`: as this working folder recorded them, or else as the project measured them."""
+"""Speeds and sizes for `cgcl plan`: as this working folder recorded them, or else as they usually are."""
 
 from contextlib import suppress
 from pathlib import Path
@@ -10,6 +10,8 @@ from pipeline_lib.jobs import workload
 from pipeline_lib.jobs.workload import Size, stored_size
 from pipeline_lib.spec.models import ModelRef
 from pipeline_lib.spec.records import RECORD_FILE, EvaluationRecord, Machine, StageRecord
+from pipeline_lib.spec.shipped_tasks import BenchmarkTask, GlossTask, IntentTask, SuperNITask, TraceTask
+from pipeline_lib.spec.sources import Source
 from pipeline_lib.spec.stages import Stage
 from pipeline_lib.spec.store import Store
 from pipeline_lib.storage.inventory import Inventory
@@ -25,24 +27,35 @@ class Speed(NamedTuple):
     source: str
 
 
-SPEEDS = {
-    ("cpu", "t5"): Speed(1217 * 60.5e6, 4238 * 60.5e6, "t5-small on 2 CPU cores"),
-    ("cpu", "llama"): Speed(387 * 134e6, 975 * 134e6, "SmolLM2-135M on 2 CPU cores"),
-    ("bf16", "t5"): Speed(9861 * 738e6, 192_138 * 738e6, "T5-large's shape on an H100"),
-    ("bf16", "llama"): Speed(14_861 * 6.61e9, 34_083 * 6.61e9, "LLaMA-2-7B's shape on an H100"),
-}
-"""By `arithmetic` and the model's family. From the runs in docs/performance.md."""
+USUAL_FLOPS = workload.CAUTIOUS_FLOPS | {"cpu": 0.5e12, "bf16": 200e12}
+"""By `arithmetic`: round figures for two recent cores and for a recent data-centre card."""
 
 # fmt: off
-TEST_SETS = {
-    "agnews": (7600, 100), "amazon": (7600, 151), "boolqa": (3270, 208), "cb": (56, 154), "copa": (100, 54),
-    "dbpedia": (7600, 148), "imdb": (7600, 323), "mnli": (7469, 95), "multirc": (4848, 418), "noun_kind": (400, 57),
-    "qqp": (7600, 80), "rte": (277, 126), "sst2": (872, 63), "subject_field": (300, 53), "verb_kind": (300, 46),
-    "wic": (638, 72), "word_class": (400, 56), "yahoo": (7600, 200), "yelp": (7600, 235),
+_TEST_SETS = {
+    "agnews": (7600, 100, 4), "amazon": (7600, 151, 5), "boolqa": (3270, 208, 2), "cb": (56, 154, 3),
+    "copa": (100, 54, 2), "dbpedia": (7600, 148, 14), "imdb": (7600, 323, 2), "mnli": (7469, 95, 3),
+    "multirc": (4848, 418, 2), "noun_kind": (400, 57, 4), "qqp": (7600, 80, 2), "rte": (277, 126, 2),
+    "sst2": (872, 63, 2), "subject_field": (300, 53, 4), "verb_kind": (300, 46, 3), "wic": (638, 72, 2),
+    "word_class": (400, 56, 4), "yahoo": (7600, 200, 10), "yelp": (7600, 235, 5),
 }
-"""Upstream's rows, and T5's tokens in about 300 prompts of at most 512."""
+"""Upstream's rows, T5's tokens in about 300 prompts of at most 512, and the labels."""
 # fmt: on
-UNKNOWN_TASK = Size(1000, 150)
+
+
+def unfetched_size(source: Source, part: str) -> tuple[Size, bool]:
+    """What a task's split is taken to hold, and whether that is known of this very task."""
+    is_train = part == "train"
+    match source.definition:
+        case BenchmarkTask() | GlossTask() if source.name in _TEST_SETS:
+            rows, tokens, classes = _TEST_SETS[source.name]
+            return Size(rows, tokens, classes=classes), True
+        case IntentTask():
+            return Size(1430 if is_train else 440, 30, classes=11), True
+        case SuperNITask():
+            return Size(1000 if is_train else 100, 200, 10), False
+        case TraceTask():
+            return Size(500 if is_train else 100, 250, 50), False
+    return Size(1000, 150, 30) if source.is_written else Size(1000, 150, classes=5), False
 
 
 def family_and_parameters(model: ModelRef) -> tuple[str, int] | None:
@@ -72,16 +85,14 @@ def latest_stages(store: Store) -> list[StageRecord]:
 
 
 def speed_of(model: ModelRef, family: str, kind: str, latest: list[StageRecord]) -> Speed:
-    """This model's own records come first, then those of the family's latest model, then the project's figures."""
+    """This model's own records come first, then those of the family's latest model, then a usual rate."""
     alike = [record for record in latest if arithmetic(record.machine) == kind]
     for other in dict.fromkeys([model, *(record.stage.model for record in alike)]):
         with suppress(UserError, FileNotFoundError):  # an earlier experiment's model or data may be gone
             shape, records = family_and_parameters(other), [each for each in alike if each.stage.model.key == other.key]
             if shape and shape[0] == family and (measured := _measure(records, shape[1])):
                 return measured
-    if shipped := SPEEDS.get((kind, family)):
-        return shipped._replace(source=f"the project's measurement of {shipped.source}")
-    flops = workload.CAUTIOUS_FLOPS[kind]
+    flops = USUAL_FLOPS[kind]
     source = f"an assumed {flops / 1e12:g} TFLOP/s, until a stage has been trained and scored there"
     return Speed(flops / workload.TRAINING_OPERATIONS, flops / workload.SCORING_OPERATIONS, source)
 
@@ -94,10 +105,11 @@ def _measure(records: list[StageRecord], parameters: int) -> Speed | None:
         trained += workload.training_tokens(stage, stored_size)
         training_seconds += record.seconds * record.machine.ranks
         for evaluation in map(EvaluationRecord.read, stage.checkpoint.parent.glob("scores-*.json")):
-            if arithmetic(evaluation.machine) == arithmetic(record.machine):
-                score = evaluation.scores[-1]  # of the task just learnt, so never copied from an earlier stage
-                row = stored_size(stage.data[-1], stage.train.max_source_tokens).tokens
-                scored += workload.scoring_tokens(stage, [Size(score.rows, row)])
+            # Of the task just learnt, so neither copied from an earlier stage nor of a monitored task.
+            score = next((each for each in evaluation.scores if each.task == stage.tasks[-1]), None)
+            if score and arithmetic(evaluation.machine) == arithmetic(record.machine):
+                size = stored_size(stage.data[-1], stage.train.max_source_tokens)
+                scored += workload.scoring_tokens(stage, [size._replace(rows=score.rows)])
                 scoring_seconds += score.seconds * evaluation.machine.ranks
     if not (trained and scored):
         return None

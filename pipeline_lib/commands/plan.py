@@ -8,19 +8,23 @@ from rich.filesize import decimal
 
 from pipeline_lib.commands import measurements
 from pipeline_lib.data.fetch import read_split
+from pipeline_lib.errors import listed
 from pipeline_lib.jobs import workload
+from pipeline_lib.jobs.captions import duration
 from pipeline_lib.jobs.gpus import has_card_before_ampere, visible_gpus
 from pipeline_lib.jobs.workload import Size
 from pipeline_lib.spec.config_file import load_experiment
-from pipeline_lib.spec.data_jobs import NoisySample, ScoredRows, Split
+from pipeline_lib.spec.data_jobs import NoisySample, Sample, ScoredRows, Split
 from pipeline_lib.spec.models import ModelRef
 from pipeline_lib.spec.own_task import OwnTask
 from pipeline_lib.spec.plan import Plan, distinct_runs
 from pipeline_lib.spec.settings import Device, Training
+from pipeline_lib.spec.sources import is_url
 from pipeline_lib.spec.stages import Evaluation, Stage
 from pipeline_lib.storage.inventory import finished_jobs
 
-_START_SECONDS = 6
+_START_SECONDS = 0.5
+"""Of a job on one machine."""
 _BYTES_PER_ANSWER = 8
 _DEVICES = {"cpu": "a CPU", "bf16": "one GPU", "fp32": "one GPU in fp32"}
 
@@ -29,7 +33,9 @@ def describe_plan(config: Path, device: Device = "auto") -> str:
     plan = Plan(load_experiment(config))
     finished, estimate = finished_jobs(plan), _Estimate(plan, device)
     counts = {
-        "runs": [all(job.key in finished for job in run.evaluations) for run in distinct_runs(plan.runs)],
+        "runs": [
+            all(job.key in finished for job in (*run.evaluations, run.bare) if job) for run in distinct_runs(plan.runs)
+        ],
         "stages": [key in finished for key in plan.stages],
         "evaluations": [key in finished for key in plan.evaluations],
     }
@@ -49,8 +55,7 @@ def describe_plan(config: Path, device: Device = "auto") -> str:
         f"{decimal(shutil.disk_usage(store if store.exists() else '.').free)} free. Models are in your cache.",
     ]
     if estimate.guessed:
-        rows, tokens = measurements.UNKNOWN_TASK
-        lines.append(f"Taken as {rows:,} rows of {tokens} tokens until fetched: {', '.join(sorted(estimate.guessed))}")
+        lines.append(f"The sizes of these tasks are guessed until fetched: {listed(sorted(estimate.guessed), 8)}")
     return "\n".join(lines)
 
 
@@ -74,8 +79,10 @@ class _Estimate:
             counted.update(each.predictions for each in passes)
             sizes = [self.size_of(each.rows, job.stage.train.max_source_tokens) for each in passes]
             scored += workload.scoring_tokens(job.stage, sizes)
-            self.disk += _BYTES_PER_ANSWER * sum(size.rows for size in sizes)
-        self.disk += sum(workload.checkpoint_bytes(stage, parameters) for stage in stages)
+            self.disk += sum(size.rows * (_BYTES_PER_ANSWER + _bytes(size.answer_tokens)) for size in sizes)
+        for stage in stages:
+            rows = self.size_of(stage.data[-1], stage.train.max_source_tokens).rows
+            self.disk += workload.checkpoint_bytes(stage, parameters, rows)
         speed = measurements.speed_of(model, family, kind, self.latest)
         parts = {
             "training": trained * parameters / speed.training,
@@ -83,8 +90,8 @@ class _Estimate:
             "starting jobs": _START_SECONDS * (len(stages) + len(evaluations)),
         }
         return (
-            f"{model.name}: about {_duration(sum(parts.values()))} on {_DEVICES[kind]}, summed over jobs\n"
-            f"  {', '.join(f'{name} {_duration(seconds)}' for name, seconds in parts.items())}\n"
+            f"{model.name}: about {duration(sum(parts.values()))} on {_DEVICES[kind]}, summed over jobs\n"
+            f"  {', '.join(f'{name} {duration(seconds)}' for name, seconds in parts.items())}\n"
             f"  {trained / 1e6:,.2f} million tokens to train on, and {scored / 1e6:,.2f} million to score\n"
             f"  speed from {speed.source}"
         )
@@ -99,9 +106,9 @@ class _Estimate:
         return "fp32" if stage.train.precision == "auto" and has_card_before_ampere() else workload.gpu_precision(stage)
 
     def _data_bytes(self, path: Path) -> float:
-        job, (rows, tokens) = self.plan.data[path], self.size_of(path, Training().max_source_tokens)
+        job, size = self.plan.data[path], self.size_of(path, Training().max_source_tokens)
         copies = 1 + job.noise.copies if isinstance(job, NoisySample) else 1
-        return rows * copies * tokens * workload.BYTES_PER_TOKEN / 2  # Parquet halves text
+        return size.rows * _bytes(copies * size.tokens + size.answer_tokens)
 
     def _size_of(self, path: Path, max_tokens: int) -> Size:
         job = self.plan.data[path]
@@ -109,27 +116,32 @@ class _Estimate:
             return workload.stored_size(path, max_tokens)
         if isinstance(job, NoisySample):
             return self.size_of(job.sample.path, max_tokens)
-        if not isinstance(job, Split):
-            rows, tokens = self.size_of(job.split.path, max_tokens)
-            if isinstance(job, ScoredRows) and job.outside:
-                rows -= self.size_of(job.outside.path, max_tokens).rows
-            return Size(min(rows, job.size) if isinstance(job.size, int) else rows, tokens)
+        if isinstance(job, Split):
+            return self._split_size(job, max_tokens)
+        whole = self.size_of(job.split.path, max_tokens)
+        rows, per_class = whole.rows, isinstance(job, Sample) and job.per_class
+        if isinstance(job, ScoredRows) and job.outside:
+            rows -= self.size_of(job.outside.path, max_tokens).rows
+        if isinstance(job.size, int):
+            rows = min(rows, job.size * (whole.classes if per_class else 1))
+        return whole._replace(rows=rows)
+
+    def _split_size(self, job: Split, max_tokens: int) -> Size:
+        source, definition = job.source, job.source.definition
         if apart := job.separation:
             return self.size_of(apart.test if apart.test and job.part == "test" else apart.train, max_tokens)
-        if job.source.missing_file(job.part):
+        if source.missing_file(job.part):
             return Size(0, 0)
-        name, definition = job.source.name, job.source.definition
-        if isinstance(definition, OwnTask) and definition.dataset is None:
+        size, is_known = measurements.unfetched_size(source, job.part)
+        is_here = source.files and not any(is_url(file.locations[0]) for file in source.files.values())
+        if is_here and not (is_known or (isinstance(definition, OwnTask) and definition.dataset)):
             split = read_split(job)
-            texts = [example.text for example in split.examples[: workload.ROWS_MEASURED]]
-            return workload.measured_size(split.task, len(split.examples), texts, max_tokens)
-        if isinstance(definition, OwnTask) or name not in measurements.TEST_SETS:
-            self.guessed.add(name)
-        rows, tokens = measurements.UNKNOWN_TASK if name in self.guessed else measurements.TEST_SETS[name]
-        return Size(rows, min(tokens, max_tokens))
+            examples = [(example.text, example.label) for example in split.examples[: workload.ROWS_MEASURED]]
+            return workload.measured_size(split.task, len(split.examples), examples, max_tokens)
+        if not is_known:
+            self.guessed.add(source.name)
+        return size._replace(tokens=min(size.tokens, max_tokens))
 
 
-def _duration(seconds: float) -> str:
-    if seconds < 90:
-        return f"{seconds:.0f} s"
-    return f"{seconds / 60:.0f} min" if seconds < 5400 else f"{float(f'{seconds / 3600:.2g}'):,.10g} h"
+def _bytes(tokens: float) -> float:
+    return tokens * workload.BYTES_PER_TOKEN / 2  # Parquet halves text

@@ -1,18 +1,14 @@
 """How far a call's jobs have come, and how long the rest should take."""
 
 import json
-import time
 from collections import Counter, defaultdict
 from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
+from time import monotonic
 
 from pipeline_lib.spec.stages import Evaluation, Stage
-
-
-def now() -> float:
-    return time.monotonic()
 
 
 @dataclass
@@ -22,20 +18,27 @@ class Running:
     caption: str
     work: Stage | Evaluation | None
     progress_file: Path
-    submitted: float = field(default_factory=lambda: now())
+    submitted: float = field(init=False)
     began: float | None = None
     """When its first progress was seen."""
     share: float = 0.0
+
+    def __post_init__(self) -> None:
+        self.submitted = monotonic()
 
     def look(self) -> None:
         with suppress(OSError, ValueError):  # it is not there yet, or is being written
             earlier, share = json.loads(self.progress_file.read_text())
             self.share = (earlier + share) / max(_passes(self.work), earlier + 1)
-            self.began = self.began or now()
+            self.began = self.began or monotonic()
+
+    @property
+    def seconds(self) -> float:
+        return monotonic() - self.submitted
 
     @property
     def seconds_left(self) -> float | None:
-        return (now() - self.began) * (1 - self.share) / self.share if self.began and self.share else None
+        return (monotonic() - self.began) * (1 - self.share) / self.share if self.began and self.share else None
 
 
 class Forecast:
@@ -51,7 +54,7 @@ class Forecast:
     def add(self, finished: Running) -> None:
         if finished.work:
             self.done[type(finished.work)] += _passes(finished.work)
-            self.seconds[type(finished.work)] += now() - finished.submitted
+            self.seconds[type(finished.work)] += finished.seconds
             self.since = min(self.since, finished.submitted)
 
     def seconds_left(self, running: Iterable[Running]) -> float | None:
@@ -59,12 +62,12 @@ class Forecast:
         for job in running:
             if job.share:
                 done[type(job.work)] += job.share * _passes(job.work)
-                seconds[type(job.work)] += now() - job.submitted
+                seconds[type(job.work)] += job.seconds
                 since = min(since, job.submitted)
         if not (busy := sum(seconds.values())):
             return None
         work_left = sum((self.planned[kind] - done[kind]) * seconds[kind] / done[kind] for kind in seconds)
-        return work_left * (now() - since) / busy
+        return work_left * (monotonic() - since) / busy
 
 
 def _passes(work: Stage | Evaluation | None) -> int:

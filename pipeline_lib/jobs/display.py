@@ -15,7 +15,7 @@ from rich.text import Text
 from snakemake.logging import logger
 from snakemake_interface_logger_plugins.common import LogEvent
 
-from pipeline_lib.jobs.activity import Forecast, Running, now
+from pipeline_lib.jobs.activity import Forecast, Running
 from pipeline_lib.jobs.calls import Call, job_name
 from pipeline_lib.jobs.captions import Captions, duration, rule_caption
 from pipeline_lib.spec.plan import Plan
@@ -103,7 +103,7 @@ class Display(logging.Handler):
         if self.live or stage.key in self.announced:
             return
         self.announced.add(stage.key)
-        took = f" in {duration(now() - job.submitted)}" * self.is_local  # on a cluster, that would count the queue
+        took = f" in {duration(job.seconds)}" * self.is_local  # on a cluster, that would count the queue
         _say(f"[{len(self.announced)}/{self.stages}] {self.captions.of(stage)} {_DEEDS[kind]}{took}")
         if len(self.announced) == self.stages and (left := self.planned[Evaluation] - self.done[Evaluation]):
             _say(f"{left:,} stage(s) are still to be scored.")

@@ -50,14 +50,14 @@ def test_the_papers_grid_is_costed_before_anything_is_fetched(monkeypatch, tmp_p
     monkeypatch.setenv("HF_HUB_OFFLINE", "1")
     printed = as_process("plan", ROOT / "config" / "config.yaml", "--device", "cpu").stdout
     assert counts(printed)["stages"] == ["4,890", "0", "4,890"]
-    assert len(re.findall(r"about [\d,]+ h on a CPU", printed)) == printed.count("the project's measurement") == 2
+    assert len(re.findall(r"about [\d,]+ h on a CPU", printed)) == printed.count("an assumed 0.5 TFLOP/s") == 2
     assert "torch" not in printed.splitlines()[-1]
     assert not any(Path().iterdir())
 
 
 def test_time_follows_this_folders_own_records(tiny_t5):
     plan = write_experiment(tiny_t5)
-    assert "the project's measurement" in cgcl("plan", CONFIG)
+    assert "an assumed 0.5 TFLOP/s" in cgcl("plan", CONFIG)
     run = finish(plan, stages=1)
     first, second = run.stages
     file = first.checkpoint / "stage.json"
@@ -69,12 +69,12 @@ def test_time_follows_this_folders_own_records(tiny_t5):
     longer = stored_size(second.data[0], 512).tokens / stored_size(first.data[0], 512).tokens
     assert f"training {50 * longer:.0f} min" in printed
 
-    assert "on an H100" in cgcl("plan", CONFIG, "--device", "cuda")
+    assert "an assumed 200 TFLOP/s" in cgcl("plan", CONFIG, "--device", "cuda")
     Path("results/_store", workload.MET_OLD_CARD).touch()
     assert re.search(r"(?s)one GPU in fp32.*an assumed 5 TFLOP/s", cgcl("plan", CONFIG, "--device", "cuda"))
     shutil.rmtree("results/_store/data")
     stored_size.cache_clear()
-    assert "the project's measurement" in cgcl("plan", CONFIG)
+    assert "an assumed 0.5 TFLOP/s" in cgcl("plan", CONFIG)
 
 
 def test_disk_is_near_what_the_checkpoints_then_take(tiny_llama):
