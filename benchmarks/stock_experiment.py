@@ -25,7 +25,7 @@ def main(config: Path) -> None:
         )
         tests.append(some(read_rows(task, "test", grid.data_source), grid.test_samples, seed))
         for test in tests:
-            answers = stock.answer(test, grid.max_answer_tokens)
+            answers = stock.answer(test, test.task.answer_limit(grid.max_answer_tokens))
             right = [normalise(a) == normalise(e.label) for a, e in zip(answers, test.examples, strict=True)]
             print(f"after {task}, {test.task.name}: {100 * sum(right) / len(right):.2f}")
 

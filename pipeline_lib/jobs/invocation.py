@@ -130,7 +130,7 @@ class Invocation:
             print(self.journal.describe_failures(logs), file=sys.stderr)
         elif self.workflow.executor_plugin and not self.workflow.dryrun and self.report_marker.exists():
             claim(self.plan, self.file)
-            print(f"{self.report_marker.read_text(encoding='utf-8')}\n\nReport: {self.plan.folder / 'report.html'}")
+            print(self._with_path(self.report_marker.read_text(encoding="utf-8")))
 
     def _warm_up(self, *, has_stage_jobs: bool) -> None:
         is_local = self.workflow.local_exec
@@ -177,6 +177,9 @@ class Invocation:
 
     def _report_so_far(self) -> str:
         try:
-            return write_report(self.plan)
+            return self._with_path(write_report(self.plan))
         except UserError as error:
             return f"No report: {error}"
+
+    def _with_path(self, table: str) -> str:
+        return f"{table}\n\nReport: {self.plan.folder / 'report.html'}"

@@ -137,6 +137,8 @@ def test_a_kill_in_a_packed_chain_retrains_only_its_last_stage(tmp_path, setting
     first, last = sorted((tmp_path / STORE / "logs" / "train").rglob("*.log"))
     assert "already trained" in first.read_text()
     assert "3/3" in last.read_text()
+    first, killed, retried = (tmp_path / "parents").read_text().split()
+    assert first == killed != retried  # one warm process for each allocation
     assert len(project.predictions()) == 3
     assert project.predictions().items() < local.predictions().items()
     assert_same_weights(project, local, stages=2)

@@ -64,7 +64,9 @@ def test_five_classes_become_eight_without_the_old_rows(encoder):
     assert not any(text.encode() in saved for text in rows(WORDS[:5])[0] + more[0])
 
     texts, labels = rows(WORDS, 2, seed=1)
-    Path("new.txt").write_text("\n".join([*texts, "Nobody expected four inches of snow in July, least of all the gardeners."]))
+    Path("new.txt").write_text(
+        "\n".join([*texts, "Nobody expected four inches of snow in July, least of all the gardeners."])
+    )
     printed = cgcl("predict", "february", "new.txt", "--top", 2, "--min-confidence", 0.5, "--out", "out.csv")
     found = read_csv("out.csv")
     assert list(found)[2:] == ["prediction", "is_label", "shortened", "confidence", "prediction_2", "confidence_2"]

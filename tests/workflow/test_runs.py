@@ -1,6 +1,7 @@
 """Whole experiments on this machine: what they leave, what they redo, and how they recover."""
 
 import json
+import re
 import shutil
 import subprocess
 import sys
@@ -21,6 +22,17 @@ from tests.workflow.project import STORE, TASKS, Project, job_counts, processes_
 HUB_MODEL = "lab/tiny-t5"
 AWKWARD = 'it\'s "5%" & $HOME `id`'
 CGCL = {"name": "olora+cgcl", "label": "{input} " + AWKWARD}
+NOISY_METHOD = """
+import warnings
+from pipeline_lib.methods.seqlora import SeqLora
+
+class Noisy(SeqLora):
+    name, title = "noisy", "Noisy"
+
+    def begin_task(self, lesson):
+        warnings.warn("of no use")
+        super().begin_task(lesson)
+"""
 RUN_WORKFLOW = (
     "import sys, pathlib; from pipeline_lib.jobs.workflow import run_workflow; "
     "sys.exit(run_workflow(pathlib.Path(sys.argv[1]), sys.argv[2:]))"
@@ -69,10 +81,35 @@ def test_progress_is_on_the_screen_and_in_the_log(unbroken):
     assert progress in unbroken.first_run.stderr
 
 
+def test_cgcl_run_shows_a_line_for_each_stage_and_only_the_warnings_that_are_ours(finished):
+    """The plug-in stands for a library that warns. The second method fails."""
+    (finished.folder / "noisy.py").write_text(NOISY_METHOD)
+    with (finished.folder / "colour.csv").open("a") as file:
+        file.write("a lone row,green\n")
+    methods = [{"name": "noisy", "label": AWKWARD}, {"name": "olora", "label": "diverges", "l2": 1e39}]
+    file = finished.configure(methods=methods, plugins=["noisy.py"], orders={"mine": ["colour"]})
+    done = finished.call(sys.executable, "-c", RUN_WORKFLOW, file)
+
+    shown, _, failures = done.stderr.partition("\nNot everything finished")
+    _, heading, warning, *lines = shown.splitlines()  # Snakemake first names its profile
+    assert heading.startswith(f"{AWKWARD}: 2 stage(s) to learn and 2 to score")
+    assert "no other row has the label 'green'" in warning
+    assert sorted(re.sub(r" in \d+ \w+$", "", line) for line in lines) == [
+        "Failed: diverges: task 1 (colour), learning",
+        f"[1/2] {AWKWARD}: task 1 (colour) learnt",
+    ]
+    assert "Error: training diverged" in failures
+    assert done.returncode == 1
+    assert done.stdout.endswith(f"Report: results/{AWKWARD}/report.html\n")
+    [log] = (finished.folder / STORE / "logs" / "train").glob("*/noisy/*/*.log")
+    assert all(detail in log.read_text() for detail in ("of no use", "3/3"))
+
+
 def test_running_again_does_nothing_but_print_the_table(finished):
     again = finished.call(sys.executable, "-c", RUN_WORKFLOW, finished.configure())
     assert (again.returncode, job_counts(again)) == (0, {})
     assert CGCL["label"] in again.stdout
+    assert again.stdout.endswith(f"Report: results/{AWKWARD}/report.html\n")
 
 
 @pytest.mark.parametrize(

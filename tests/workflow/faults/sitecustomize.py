@@ -1,4 +1,7 @@
-"""Breaks a training job while it writes its checkpoint. `Project.sabotage` asks for that, and puts this on the path."""
+"""Breaks a training job while it writes its checkpoint. `Project.sabotage` asks for that, and puts this on the path.
+
+It also notes which process started each such job.
+"""
 
 import os
 import signal
@@ -12,6 +15,8 @@ def strike(event, arguments):
     if event != "open" or not str(arguments[0]).endswith("/checkpoint/stage.json") or arguments[1] != "w":
         return
     record = Path(arguments[0])
+    with Path("parents").open("a") as parents:
+        print(os.getppid(), file=parents)
     for order in Path("faults").iterdir():
         if order.read_text() in str(record):
             order.unlink()
