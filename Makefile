@@ -12,7 +12,7 @@ BENCH ?=
 .PHONY: demo install lint test test-cluster bench
 
 demo: $(INSTALLED)
-	$(BIN)/cgcl run config/demo.yaml --cores $(CORES) --quiet all
+	$(BIN)/cgcl run config/demo.yaml --cores $(CORES)
 
 install: $(INSTALLED)
 
