@@ -45,20 +45,21 @@ class Forecast:
     """Expects the passes that are left to take as long as those so far, and as many jobs to run at once."""
 
     def __init__(self, pending: Iterable[Stage | Evaluation]) -> None:
-        self.planned, self.done = Counter[type](), Counter[type]()
+        self.planned = Counter[type]()
         for work in pending:
             self.planned[type(work)] += _passes(work)
+        self.done: dict[type, float] = defaultdict(float)
         self.seconds: dict[type, float] = defaultdict(float)
         self.since = float("inf")
 
     def add(self, finished: Running) -> None:
         if finished.work:
-            self.done[type(finished.work)] += _passes(finished.work)
-            self.seconds[type(finished.work)] += finished.seconds
             self.since = min(self.since, finished.submitted)
+            self.done[type(finished.work)] += _passes(finished.work)
+            self.seconds[type(finished.work)] += finished.seconds  # last, since another thread reads these
 
     def seconds_left(self, running: Iterable[Running]) -> float | None:
-        done, seconds, since = defaultdict(float, self.done), defaultdict(float, self.seconds), self.since
+        seconds, done, since = self.seconds.copy(), self.done.copy(), self.since
         for job in running:
             if job.share:
                 done[type(job.work)] += job.share * _passes(job.work)

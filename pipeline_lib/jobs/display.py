@@ -90,7 +90,8 @@ class Display(logging.Handler):
                 if line not in self.said:
                     self.said.add(line)
                     _say(line)
-        job.progress_file.unlink(missing_ok=True)
+        for file in (job.progress_file, self.call.warnings_file(name)):
+            file.unlink(missing_ok=True)
         return job
 
     def _finish(self, job: Running) -> None:
@@ -114,7 +115,7 @@ class Display(logging.Handler):
             job.look()
         columns = Column(ratio=3, overflow="fold"), Column(ratio=1), Column(width=13, justify="right")
         table = Table.grid(*columns, padding=(0, 1), expand=True)
-        if self.done != self.planned:
+        if self.done.total() < self.planned.total():
             counts = (f"{self.done[kind]:,} of {self.planned[kind]:,} {deed}" for kind, deed in _DEEDS.items())
             heading = Text(f"Stages: {', '.join(counts)}", style="bold")
             bar = ProgressBar(self.planned.total(), self.done.total())
@@ -123,7 +124,9 @@ class Display(logging.Handler):
             if job.began:
                 table.add_row(Text(job.caption), ProgressBar(1, job.share), _left(job.seconds_left))
             else:
-                table.add_row(Text(job.caption), ProgressBar(None), "" if self.is_local else "submitted")
+                table.add_row(
+                    Text(job.caption), ProgressBar(None), duration(job.seconds) if self.is_local else "submitted"
+                )
         if len(jobs) > _MOST_BARS:
             table.add_row(f"and {len(jobs) - _MOST_BARS} more jobs")
         return table

@@ -63,7 +63,7 @@ class Invocation:
         self.is_stopping = False
         self.uses_conda = DeploymentMethod.CONDA in workflow.deployment_settings.deployment_method
         shown = workflow.output_settings
-        is_plain = shown.dryrun or shown.verbose or shown.printshellcmds
+        is_plain = shown.dryrun or shown.verbose or shown.printshellcmds or shown.show_failed_logs
         is_ours = workflow.is_main_process and PARENT_VARIABLE in os.environ
         self.display = Display(self.plan, self.call) if is_ours and not is_plain else None
         self.until_exit = ExitStack()

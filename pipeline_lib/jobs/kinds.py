@@ -4,6 +4,7 @@ import gc
 import logging
 import os
 import sys
+from contextlib import suppress
 from pathlib import Path
 from pkgutil import resolve_name
 
@@ -27,6 +28,7 @@ KINDS = {
     "score": ("spec.settings:Experiment", "jobs.score:score_experiment"),
     "report": ("spec.settings:Experiment", "jobs.report:finish_report"),
 }
+_WARNINGS_VARIABLE = "CGCL_WARNINGS"
 
 
 def run_job(kind: str, description: str | bytes, *options: object) -> None:
@@ -39,20 +41,26 @@ def main(kind: str, folder: str, name: str, gpus: str | None = None) -> None:
     gc.set_threshold(100_000)
     call = Call(Path(folder))
     end_with(call)
-    if call.watched_mark.exists():
-        _report_to_display(call, name)
+    _report_to_display(call, name)
     forced = call.forced_mark(name)
     try:
         run_job(kind, call.description(name), *(() if gpus is None else (int(gpus), forced.exists())))
     except UserError as error:
         sys.exit(f"Error: {error}")
+    except KeyboardInterrupt:
+        sys.exit("Error: the job was interrupted")
     forced.unlink(missing_ok=True)
     gc.freeze()
 
 
 def _report_to_display(call: Call, name: str) -> None:
-    """Our own warnings are for the user to act on. Those of libraries stay in the log."""
-    os.environ[PROGRESS_VARIABLE] = str(call.progress_file(name))
-    ours = logging.getLogger("pipeline_lib")
-    ours.addHandler(logging.StreamHandler())
-    ours.addHandler(logging.FileHandler(call.warnings_file(name), encoding="utf-8", delay=True))
+    """Our own warnings are for the user to act on, and those of libraries stay in the log."""
+    if call.watched_mark.exists():  # in the environment, so that the job's ranks report too
+        os.environ[PROGRESS_VARIABLE] = str(call.progress_file(name))
+        os.environ[_WARNINGS_VARIABLE] = str(call.warnings_file(name))
+    if file := os.environ.get(_WARNINGS_VARIABLE):
+        ours = logging.getLogger("pipeline_lib")
+        ours.addHandler(logging.StreamHandler())
+        # Opened at once, since a cluster job may outlive the call's folder.
+        with suppress(OSError):
+            ours.addHandler(logging.FileHandler(file, encoding="utf-8", errors="backslashreplace"))

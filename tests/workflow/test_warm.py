@@ -125,7 +125,7 @@ def test_a_fork_has_the_jobs_own_surroundings_and_gives_a_fresh_process_s_weight
         ("1 / 0", 1, "ZeroDivisionError"),
         ("raise SystemExit(7)", 7, ""),
         ("os.kill(os.getpid(), 9)", 137, "lack of memory"),
-        ("os.kill(os.getpid(), 2); time.sleep(60)", 1, "KeyboardInterrupt"),
+        ("os.kill(os.getpid(), 2); time.sleep(60)", 1, "interrupted"),
     ],
 )
 def test_the_client_ends_as_its_job_did(job, deed, status, last_words):
