@@ -43,7 +43,7 @@ def measure(options: Namespace, seed: int, batches: list[Rows], test: Rows, unre
     for batch in batches:
         learner.learn(*batch)
     learnt = time.process_time()
-    found = learner.predict_with_confidence(test[0], top=77)
+    found = learner.predict_with_confidence(test[0], top=len(set(test[1])))
     seconds = time.process_time() - learnt
     right = np.array([each.answer == label for each, label in zip(found, test[1], strict=True)])
     confidences = np.array([each.confidence for each in found])
@@ -90,13 +90,13 @@ def main() -> None:
     parser.add_argument("--model", default="sentence-transformers/all-MiniLM-L6-v2")
     parser.add_argument("--data-source", help="a folder that mirrors the benchmarks")
     parser.add_argument("--seeds", type=int, nargs="+", default=[0, 1, 2])
-    parser.add_argument("--batches", type=int, default=7)
+    parser.add_argument("--tasks", nargs="+", default=[f"banking77-{number}" for number in range(1, 8)])
     parser.add_argument("--precision", default="auto")
     parser.add_argument("--undrawn", action="store_true", help="score 20 undrawn training rows a class instead")
     parser.add_argument("--nearest-mean", action="store_true", help="also run it, through sentence-transformers")
     parser.add_argument("--write", type=Path, help="a folder for the last seed's rows, as CSV files")
     options = parser.parse_args()
-    names = [f"banking77-{number + 1}" for number in range(options.batches)]
+    names = options.tasks
     pools = [read(name, "train", options.data_source) for name in names]
     questions = read("qqp", "train", options.data_source)
     unrelated = [example.text.partition("\n")[0].partition(": ")[2] for example in questions.examples[:300]]

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import re
 from collections.abc import Sequence
-from dataclasses import asdict
-from typing import TYPE_CHECKING, ClassVar
+from dataclasses import asdict, replace
+from typing import TYPE_CHECKING, cast
 
 from pydantic import Field
 
@@ -23,6 +23,8 @@ from pipeline_lib.spec.task import Task, label_key
 if TYPE_CHECKING:
     from torch import Tensor
 
+    from pipeline_lib.modeling.encoder import Encoder
+
 _TEXTS_AT_ONCE = 4096
 _LEFT_OUT_ROWS = 1000
 _GROWING = "growing"
@@ -35,12 +37,12 @@ class Prototypes(Method):
     title = "Prototypes"
     needs_labels = "keeps one mean for each class"
     runs_on_encoders = True
-    leaves_rows_out: ClassVar[bool] = True
+    leaves_rows_out = True
 
     class Settings(Method.Settings):
         random_features: int = Field(default=4096, ge=64, le=16384, multiple_of=2)
         """The number of random Fourier features. A checkpoint holds up to its square in numbers."""
-        shrinkage: float = Field(default=0.1, ge=0.001)
+        shrinkage: float = Field(default=0.1, ge=0.01)
         """It is added to the scatter's diagonal, and once more for every `random_features` rows."""
         names_as_rows: bool = True
         """Whether a label's name counts as one more of its rows. Numbers and single letters never do."""
@@ -67,11 +69,11 @@ class Prototypes(Method):
         numbers = {label: number for number, label in enumerate(labels)}
         classes = torch.tensor([numbers[label] for label in (*named, *row_labels)])
 
-        statistics = earlier.with_rows(lambda part: self._features(points[part]), classes)
+        statistics = earlier.with_rows(lambda part: self._features(points[part]), classes, len(labels))
         rows = float(statistics.counts.sum())
         discriminant = Discriminant(statistics, self.settings.shrinkage * (1 + rows / self.settings.random_features))
         kept = vars(statistics) | {"weights": discriminant.weights, "biases": discriminant.biases}
-        self.state |= {f"{scope}.{key}": value.to(self.model.device, torch.float32) for key, value in kept.items()}
+        self.state |= {f"{scope}.{key}": value.to(self.model.device) for key, value in kept.items()}
 
         order = len(named) + torch.randperm(len(texts), generator=self.generator("left out"))
         chosen = order[statistics.counts[classes[order]] > 1][:_LEFT_OUT_ROWS]
@@ -97,9 +99,9 @@ class Prototypes(Method):
         self, scope: str, discriminant: Discriminant, points: Tensor, classes: Tensor, unrelated: Tensor, growth: float
     ) -> None:
         """On new rows, each as if it alone had not been learnt."""
-        features, means = self._features(points), discriminant.means.float()
+        features, means = self._features(points), discriminant.means
         scores, cosines = discriminant.left_out_scores(features, classes), _cosines(features, means)
-        others = discriminant.counts[classes, None].float() * means[classes] - features
+        others = discriminant.counts[classes, None] * means[classes] - features
         cosines[torch.arange(len(classes)), classes] = torch.cosine_similarity(features, others)
         calibration = Calibration(**self.notes.get(scope, {})).with_scores(scores, classes, growth)
         calibration = calibration.with_closeness(cosines.amax(1), _cosines(self._features(unrelated), means).amax(1))
@@ -129,16 +131,16 @@ class Prototypes(Method):
         bare = Task(name=task.name, header=self.settings.prefix if is_encoder else "", labels=(), suffix="")
         bare = bare.model_copy(update={"fields": task.fields}) if len(task.fields) > 1 else bare
         plain, parts = [plain_text(task, text) for text in texts], []
-        self._too_long: set[str] = set()
+        self._too_long: set[str] = set()  # `shortened` asks about the texts that were read last
         for start in range(0, len(plain), _TEXTS_AT_ONCE):
             part = plain[start : start + _TEXTS_AT_ONCE]
             rows = self.tokenizer.rows(bare, part)
             self._too_long.update(text for text, row in zip(part, rows, strict=True) if row.shortened)
             if is_encoder:
-                parts.append(torch.stack(self.model.pooled_states(rows)).cpu())  # type: ignore[attr-defined]
+                parts.append(torch.stack(cast("Encoder", self.model).pooled_states(rows)).cpu())
             else:
                 end = self.tokenizer.target("")[-1:]  # stands in for a text without tokens
-                seen = [type(row)(row.text if len(row.text) else end) for row in rows]
+                seen = [replace(row, source=row.text if len(row.text) else end) for row in rows]
                 parts.append(self.model.mean_hidden_states(seen)[None].cpu())
         return torch.nn.functional.normalize(torch.cat(parts, 1), dim=2)
 

@@ -40,7 +40,7 @@ class Encoder(Backbone):
         return output.last_hidden_state[is_token]
 
     def default_token_budget(self, *, training: bool) -> int:
-        return 2048 if self.device.type == "cpu" else 32768
+        return 1024 if self.device.type == "cpu" else 32768
 
     def pooled_states(self, rows: Sequence[TokenRow]) -> list[Tensor]:
         """Each (rows, width): the last layer under each of the model's own poolings, and the mean of an inner layer.

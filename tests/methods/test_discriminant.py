@@ -21,7 +21,8 @@ def gaussians(sizes, width, seed=0, distance=1.0):
 
 
 def statistics_of(features, classes, earlier=None):
-    return (earlier or ClassStatistics.empty(features.shape[1])).with_rows(features.__getitem__, classes)
+    earlier = earlier or ClassStatistics.empty(features.shape[1])
+    return earlier.with_rows(features.__getitem__, classes, max(len(earlier.counts), int(classes.max()) + 1))
 
 
 @settings(max_examples=25)
@@ -57,9 +58,17 @@ def test_a_left_out_row_is_scored_as_by_a_classifier_that_never_saw_it(width):
 def test_a_small_class_holds_its_own_against_a_large_one():
     found = Discriminant(statistics_of(*gaussians([2, 60], 200, distance=0.3)), 1.0)
     features, classes = gaussians([200, 200], 200, seed=1, distance=0.3)
-    scores = features.double() @ found.weights.T + found.biases
+    scores = features @ found.weights.T + found.biases
     assert (scores.argmax(1) == classes).float().view(2, -1).mean(1).min() > 0.7
     assert (scores - found.spread / found.counts / 2).argmax(1)[:200].float().mean() > 0.9, "the plain rule fails"
+
+
+def test_a_label_without_rows_is_never_chosen():
+    features, classes = gaussians([3, 0, 4], 10)
+    found = Discriminant(ClassStatistics.empty(10).with_rows(features.__getitem__, classes, 4), 0.1)
+    for scores in (features @ found.weights.T + found.biases, found.left_out_scores(features, classes)):
+        assert scores.isfinite().all()
+        assert not scores.softmax(1)[:, [1, 3]].any()
 
 
 def test_the_temperature_is_found_from_labels_drawn_under_it():

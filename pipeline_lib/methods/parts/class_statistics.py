@@ -41,10 +41,9 @@ class ClassStatistics:
     def empty(cls, width: int) -> ClassStatistics:
         return cls(torch.zeros(0), torch.zeros(0, width), torch.zeros(0, width))
 
-    def with_rows(self, features: Callable[[slice], Tensor], classes: Tensor) -> ClassStatistics:
-        """`features` gives a stretch of the rows, since all at once may not fit. New classes follow the known ones."""
-        added = torch.bincount(classes, minlength=len(self.counts)).float()
-        new = len(added) - len(self.counts)
+    def with_rows(self, features: Callable[[slice], Tensor], classes: Tensor, total: int) -> ClassStatistics:
+        """`features` gives a stretch of the rows, since all at once may not fit. There are now `total` classes."""
+        added, new = torch.bincount(classes, minlength=total).float(), total - len(self.counts)
         counts = torch.nn.functional.pad(self.counts, (0, new))
         means = torch.nn.functional.pad(self.means, (0, 0, 0, new))
         parts = [slice(start, start + _ROWS_AT_ONCE) for start in range(0, len(classes), _ROWS_AT_ONCE)]
@@ -52,7 +51,7 @@ class ClassStatistics:
         for part in parts:
             own.index_add_(0, classes[part], features(part))
         own /= added.clamp(min=1)[:, None]
-        share = added / (counts + added)
+        share = added / (counts + added).clamp(min=1)
         # A class that returns also scatters by the gap between its two means.
         gaps = ((own - means) * (counts * share).sqrt()[:, None])[counts * added > 0]
         deviations = chain((features(part) - own[classes[part]] for part in parts), [gaps])

@@ -10,30 +10,31 @@ from pipeline_lib.methods.parts.class_statistics import ClassStatistics, distanc
 if TYPE_CHECKING:
     from torch import Tensor
 
+_NEVER = -1e6
+
 
 class Discriminant:
     """A class's score is `features @ weights.T + biases`: minus half its Mahalanobis distance, up to a constant."""
 
     def __init__(self, statistics: ClassStatistics, ridge: float) -> None:
         """`ridge` is added to the scatter's diagonal."""
-        self.counts, self.means, self.root = (part.double() for part in vars(statistics).values())
+        self.counts, self.means, self.root = statistics.counts, statistics.means, statistics.root
         self.ridge, inner = ridge, self.root @ self.root.T
         inner.diagonal().add_(ridge)
         self._inverse = torch.cholesky_inverse(torch.linalg.cholesky(inner))
         self.weights = self._whitened(self.means)
         # The mean of n rows is itself off by a squared distance of spread / n, so a small class would lose nearly
         # every row to a large one. The spread of an unseen row follows from the rows' mean leverage.
-        freedom = (self.counts - 1).sum().clamp(min=1)
+        freedom = (self.counts - 1).relu().sum().clamp(min=1)
         leverage = (len(inner) - ridge * self._inverse.trace()) / freedom
         self.spread = leverage / (1 - leverage)
-        self.biases = (self.spread / self.counts - (self.weights * self.means).sum(1)) / 2
+        self.biases = (self._allowances(self.counts) - (self.weights * self.means).sum(1)) / 2
 
     def left_out_scores(self, features: Tensor, classes: Tensor) -> Tensor:
         """(rows, classes): each learnt row's scores if it alone had not been learnt. Its class needs another row.
 
         Taking out a row changes the scatter by one outer product, whose effect on the inverse has a closed form.
         """
-        features, rows = features.double(), torch.arange(len(classes))
         stretch = self.counts[classes] / (self.counts[classes] - 1)
         deviations = features - self.means[classes]
         whitened = self._whitened(deviations)
@@ -41,9 +42,13 @@ class Discriminant:
         along = (features * whitened).sum(1, keepdim=True) - whitened @ self.means.T
         common = (features * (whitened + self.weights[classes])).sum(1, keepdim=True)
         squares = common + distances(features, self.means, self.weights) + gain[:, None] * along**2
-        squares[rows, classes] *= stretch**2  # its own class's mean moves away from it
+        squares[torch.arange(len(classes)), classes] *= stretch**2  # its own class's mean moves away from it
         counts = self.counts - torch.nn.functional.one_hot(classes, len(self.counts))
-        return ((self.spread / counts - squares) / 2).float()
+        return (self._allowances(counts) - squares) / 2
+
+    def _allowances(self, counts: Tensor) -> Tensor:
+        """A label of which no row was drawn is never chosen."""
+        return torch.where(counts > 0, self.spread / counts, _NEVER)
 
     def _whitened(self, vectors: Tensor) -> Tensor:
         """vᵀ (RᵀR + ridge)⁻¹, by way of the smaller RRᵀ."""
