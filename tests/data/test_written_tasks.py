@@ -4,6 +4,7 @@ import json
 from collections import Counter
 from random import Random
 
+import numpy as np
 import pandas as pd
 import pytest
 
@@ -48,12 +49,13 @@ def test_references_come_as_lists_or_columns_in_every_format(tmp_path):
     listed.to_parquet("a.parquet")
     listed.to_json("a.jsonl", orient="records", lines=True)
     listed.to_csv("pandas.csv")
+    pd.read_parquet("a.parquet").to_csv("numpy.csv")  # its lists have no commas
     listed.assign(Answer=listed.Answer.map(json.dumps)).to_csv("json.csv", sep=";", encoding="utf-8-sig")
     lines("squad.json", ({"text": t, "answer": {"text": r}} for t, r in zip(TEXTS, REFERENCES, strict=True)))
     write(
         "a.xlsx", workbook(Data=[["text", "a", "b"], [TEXTS[0], " 标题\n", "Title, too"], [TEXTS[1], "", "only one"]])
     )
-    files = dict.fromkeys(["a.parquet", "a.jsonl", "pandas.csv", "json.csv", "squad.json"], "answer")
+    files = dict.fromkeys(["a.parquet", "a.jsonl", "pandas.csv", "numpy.csv", "json.csv", "squad.json"], "answer")
     expected = written_examples(TEXTS, REFERENCES, "mine")
     assert [example.references for example in expected.examples] == REFERENCES
     for name, target in (files | {"a.xlsx": ["a", "b"]}).items():
@@ -61,6 +63,15 @@ def test_references_come_as_lists_or_columns_in_every_format(tmp_path):
         assert (rows.task, rows.examples) == (expected.task, expected.examples), name
     assert rows.task.prompt(rows.examples[0].text).endswith("\nText: 第一 {text}\nAnswer:")
     assert [row.text for row in read_texts(rows.task, tmp_path / "a.jsonl")] == [row.text for row in rows.examples]
+
+
+def test_printed_lists_keep_quotes_commas_and_line_breaks():
+    random = Random(0)
+    pieces = ["it's", '"', ", ", "\\", "\n", "é", "] [", "' '", "a long stretch of words"]
+    lists = [[f"{place}{''.join(random.choices(pieces, k=5))}." for place in range(4)] for _ in range(30)]
+    for form in (list, lambda items: np.array(items, object)):
+        pd.DataFrame({"text": range(30), "target": list(map(form, lists))}).to_csv("a.csv")
+        assert [list(row.references) for row in read_all("a.csv", target="target").examples] == lists
 
 
 def test_an_answer_that_only_looks_like_a_list_stays_whole():

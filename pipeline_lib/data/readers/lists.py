@@ -3,12 +3,15 @@
 import ast
 import json
 import logging
+import re
 import warnings
 from contextlib import suppress
 
 from pipeline_lib.data.readers.cells import FileRow, as_text
 
 _log = logging.getLogger(__name__)
+_QUOTED = re.compile(r"""'(?:[^'\\]|\\.)*+'|"(?:[^"\\]|\\.)*+\"""")
+_PRINTED_LIST = re.compile(rf"\[\s*+(?:(?:{_QUOTED.pattern})\s*+,?\s*+)*+\]")
 
 
 def spread_lists(rows: list[FileRow], where: str, references: int) -> list[FileRow]:
@@ -27,7 +30,7 @@ def spread_lists(rows: list[FileRow], where: str, references: int) -> list[FileR
 
 def _texts_in(cell: str) -> list[str] | None:
     """A list as JSON writes it, or as pandas does."""
-    for parse in (json.loads, ast.literal_eval) if cell.startswith("[") else ():
+    for parse in (json.loads, _printed_items) if cell.startswith("[") else ():
         with (
             suppress(ValueError, TypeError, SyntaxError, RecursionError, MemoryError),
             warnings.catch_warnings(action="ignore"),
@@ -35,3 +38,8 @@ def _texts_in(cell: str) -> list[str] | None:
             items = parse(cell)
             return items if isinstance(items, list) and all(isinstance(item, str) for item in items) else None
     return None
+
+
+def _printed_items(cell: str) -> list[str] | None:
+    """One by one, since NumPy prints no commas and Python would join texts that have none between them."""
+    return [ast.literal_eval(item) for item in _QUOTED.findall(cell)] if _PRINTED_LIST.fullmatch(cell) else None
