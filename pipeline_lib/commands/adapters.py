@@ -12,6 +12,7 @@ from pipeline_lib.engine.devices import open_devices
 from pipeline_lib.engine.learner import Learner
 from pipeline_lib.engine.peft_format import CONFIG_FILE, load_adapted, read_config
 from pipeline_lib.errors import UserError
+from pipeline_lib.spec.records import as_it_answered
 from pipeline_lib.spec.settings import Device
 from pipeline_lib.spec.setups import make_setup
 
@@ -40,5 +41,5 @@ def open_adapter(folder: Path, model: str | None, device: Device, settings: Mapp
 
 def _exported_settings(folder: Path) -> dict[str, Any]:
     if (folder / SETTINGS_FILE).is_file():
-        return json.loads((folder / SETTINGS_FILE).read_bytes())
-    return {"chat_template": False} if (folder / PROMPTS_FILE).is_file() else {}  # version 0.1 used none
+        return as_it_answered(json.loads((folder / SETTINGS_FILE).read_bytes()))
+    return as_it_answered({"chat_template": False}) if (folder / PROMPTS_FILE).is_file() else {}  # 0.1 used none

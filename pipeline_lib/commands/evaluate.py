@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 from pipeline_lib.commands.export import exported_tasks
 from pipeline_lib.commands.outputs import check_new_file, write_csv
+from pipeline_lib.commands.unseen_rows import unseen_rows
 from pipeline_lib.data.examples import ExampleSet
 from pipeline_lib.data.fetch import read_split
 from pipeline_lib.data.wordnet import fetch_wordnet
@@ -22,7 +23,7 @@ from pipeline_lib.spec.config_file import load_experiment
 from pipeline_lib.spec.data_jobs import Split
 from pipeline_lib.spec.registry import Plugins
 from pipeline_lib.spec.settings import SHIPPED_ORDERS, Device, Experiment, Grid
-from pipeline_lib.spec.sources import resolve_source
+from pipeline_lib.spec.sources import Source, resolve_source
 from pipeline_lib.spec.task import Answers, Task
 
 if TYPE_CHECKING:
@@ -56,7 +57,7 @@ class TestRows:
         return self.experiment.grids[0] if self.experiment else None
 
     def read(self, learnt: Sequence[Task]) -> list[TestSet]:
-        """A batch is asked with all the labels that the model has learnt, or else with those of all named batches."""
+        """A batch is asked with all the labels that the model has learnt or, if none, with those of all named ones."""
         grid, own = self.grid, self.experiment.tasks if self.experiment else {}
         mirror, wordnet, monitor = (grid.data_source, grid.wordnet, grid.monitor) if grid else (None, None, ())
         known = {task.name: task.grows for task in learnt}
@@ -69,12 +70,16 @@ class TestRows:
         ]
         if any(source.needs_wordnet for source in sources):
             fetch_wordnet(wordnet)
-        splits = [read_split(Split(source=source, part="test", wordnet=wordnet)) for source in sources]
-        met = [*learnt, *(split.task for split in splits)]
+        splits = [self._test_rows(source, tuple(known), wordnet) for source in sources]
+        met = learnt if any(known.values()) else [split.task for split in splits]
         return [
             TestSet(replace(split, examples=split.examples[: self.first]).among(met), it.metric, it.name in monitor)
             for it, split in zip(sources, splits, strict=True)
         ]
+
+    def _test_rows(self, source: Source, learnt: tuple[str, ...], wordnet: str | None) -> ExampleSet:
+        rows = unseen_rows(self.experiment, source, learnt, self.data_source) if self.experiment else None
+        return rows or read_split(Split(source=source, part="test", wordnet=wordnet))
 
     def _names(self, own: dict[str, Any]) -> list[str]:
         given = [name.strip() for name in self.tasks.split(",") if name.strip()]
@@ -113,6 +118,9 @@ def evaluate(
     settings |= {} if chat_template else {"chat_template": False}
     if saved:
         learner = Learner.open(saved, device)
+        if grid := test_rows.grid:  # they train nothing, so they may have changed since the stage was saved
+            changed = grid.model_dump(include={"answers", "max_answer_tokens"}, exclude_unset=True)
+            learner.setup = learner.setup.model_copy(update=changed)
     elif adapter:
         learner = open_adapter(adapter, model, device, settings)
     else:

@@ -2,7 +2,7 @@
 
 import hashlib
 import unicodedata
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import replace
 from pathlib import Path
 
@@ -11,6 +11,8 @@ from pipeline_lib.data.fields import field_value
 from pipeline_lib.errors import UserError
 from pipeline_lib.spec.data_jobs import Separation, erased_keys
 from pipeline_lib.spec.task import Task
+
+Reader = Callable[[Path], ExampleSet]
 
 
 def text_key(task: Task, text: str) -> str:
@@ -24,12 +26,12 @@ def text_keys(rows: ExampleSet) -> set[str]:
     return {text_key(rows.task, example.text) for example in rows.examples}
 
 
-def stored_keys(paths: Iterable[Path]) -> set[str]:
+def stored_keys(paths: Iterable[Path], read: Reader = ExampleSet.read) -> set[str]:
     """Erasing a file's texts leaves their keys, so that later tasks are still kept apart from them."""
     keys: set[str] = set()
     for path in paths:
         is_erased = not path.exists() and erased_keys(path).exists()
-        keys.update(erased_keys(path).read_text().split() if is_erased else text_keys(ExampleSet.read(path)))
+        keys.update(erased_keys(path).read_text().split() if is_erased else text_keys(read(path)))
     return keys
 
 
@@ -44,15 +46,15 @@ def without(rows: ExampleSet, keys: set[str]) -> ExampleSet:
     return ExampleSet(rows.task, origin, [example for example in rows.examples if example.row not in gone])
 
 
-def separate(separation: Separation, part: str) -> ExampleSet:
+def separate(separation: Separation, part: str, read: Reader = ExampleSet.read) -> ExampleSet:
     """A text stays on the side on which an earlier task has it, as when each month's export repeats the last one's."""
-    train, held_out = ExampleSet.read(separation.train), stored_keys(separation.held_out_before)
+    train, held_out = read(separation.train), stored_keys(separation.held_out_before, read)
     task = train.task
     if separation.test is None:
         parts = {"train": without(train, held_out)}
     else:
-        test = ExampleSet.read(separation.test)
-        tested = (text_keys(test) - stored_keys(separation.trained_before)) | held_out
+        test = read(separation.test)
+        tested = (text_keys(test) - stored_keys(separation.trained_before, read)) | held_out
         whole = replace(train, examples=sorted(train.examples + test.examples, key=lambda example: example.row))
         parts = {
             "train": replace(without(whole, tested), origin=whole.origin),

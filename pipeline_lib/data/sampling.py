@@ -7,7 +7,7 @@ from random import Random
 from pipeline_lib.data.cue import plant_cues
 from pipeline_lib.data.examples import Example, ExampleSet
 from pipeline_lib.data.fields import field_value
-from pipeline_lib.data.overlap import among, stored_keys, text_key, text_keys, without
+from pipeline_lib.data.overlap import Reader, among, stored_keys, text_key, text_keys, without
 from pipeline_lib.errors import UserError
 from pipeline_lib.spec.data_jobs import Sample, ScoredRows
 from pipeline_lib.spec.identity import stream_seed
@@ -42,9 +42,10 @@ def select_scored_rows(job: ScoredRows) -> None:
     scored_rows(job).write(job.path)
 
 
-def scored_rows(job: ScoredRows) -> ExampleSet:
-    whole = rows = ExampleSet.read(job.split.path)
-    trained = stored_keys(job.apart_from)
+def scored_rows(job: ScoredRows, read: Reader = ExampleSet.read) -> ExampleSet:
+    """`read` gives the splits."""
+    whole = rows = read(job.split.path)
+    trained = stored_keys(job.apart_from, read)
     if job.outside is None:
         rows, advice = without(rows, trained), "Give other test rows"
     elif job.outside.spares_validation:

@@ -11,7 +11,7 @@ from pipeline_lib.errors import UserError
 from pipeline_lib.spec.data_jobs import Cue
 from pipeline_lib.spec.schema import Schema
 from pipeline_lib.spec.stages import Setup, Stage
-from pipeline_lib.spec.task import Task
+from pipeline_lib.spec.task import ANSWER_TOKENS, Task
 
 RECORD_FILE = "stage.json"
 WEIGHTS_FILE = "state.safetensors"
@@ -101,6 +101,20 @@ class StageRecord(TaskFacts, Record):
             return record
         met = record["updates"] * record["stage"]["train"]["batch_size"] // len(record["stage"]["data"])
         return record | {"files": {WEIGHTS_FILE: record["stored_bytes"]}, "rows_seen": min(record["rows"], met)}
+
+    @model_validator(mode="before")
+    @classmethod
+    def _migrate_answers(cls, record: Any) -> Any:
+        stage = record.get("stage") if isinstance(record, dict) else None
+        return record | {"stage": as_it_answered(stage)} if isinstance(stage, dict) else record
+
+
+def as_it_answered(stored: dict[str, Any]) -> dict[str, Any]:
+    """Before 0.3 every label was generated, and the default limit was stored, which would cut written answers."""
+    if "answers" in stored:
+        return stored
+    usual_limit = {"max_answer_tokens": None} if stored.get("max_answer_tokens") == ANSWER_TOKENS else {}
+    return stored | usual_limit | {"answers": "generate"}
 
 
 class Score(Schema):
