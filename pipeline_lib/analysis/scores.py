@@ -97,7 +97,7 @@ _KEY = ["model", "method", "samples", "order", "seed", "stage", "task", "cue"]
 _DETERMINED = [
     (["order", "position"], ["learnt_task", "stages"]),
     (_KEY, ["score", "rows", "settings_id", "scenario", "ranked"]),
-    ([*Entry._fields, "task"], ["metric", "ranked"]),
+    ([*Entry._fields, "task", "monitor"], ["metric", "ranked"]),
     (["model", "method", "samples", "order"], ["score_on", "test_samples", "cue_share"]),
 ]
 

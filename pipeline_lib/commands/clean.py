@@ -12,6 +12,7 @@ from pipeline_lib.errors import UserError
 from pipeline_lib.files import remove
 from pipeline_lib.jobs.calls import Call, unlock_after_kill
 from pipeline_lib.spec.config_file import load_experiment
+from pipeline_lib.spec.data_jobs import source_of
 from pipeline_lib.spec.plan import Plan
 from pipeline_lib.spec.records import EvaluationRecord, RowScores
 from pipeline_lib.spec.stages import Stage
@@ -32,7 +33,9 @@ def clean(store: Store, tasks: Sequence[str], *, dry_run: bool) -> str:
     claims = {folder: read_claim(folder) for folder in store.root.parent.iterdir() if folder.is_dir()}
     plans = _plans(store, [claim.file for claim in claims.values() if claim])
     if tasks:
-        erasures = [Erasure(store, task, plans) for task in tasks]  # all are checked before any is begun
+        erasures = [
+            Erasure(store, task, plans) for task in _with_batches(tasks, plans)
+        ]  # all are checked before any is begun
         return "\n".join(erasure.carry_out(dry_run=dry_run) for erasure in erasures)
     needs = set[Path]().union(*map(needs_of, plans))
     for folder, claim in claims.items():
@@ -54,6 +57,13 @@ def _plans(store: Store, claimed: list[Path]) -> list[Plan]:
         return [Plan(load_experiment(file), store) for file in sorted(files)]
     except UserError as error:
         raise UserError(f"nothing was removed, since what an experiment needs is unknown: {error}") from None
+
+
+def _with_batches(tasks: Sequence[str], plans: list[Plan]) -> list[str]:
+    """A task's name stands for those of its batches that an experiment uses."""
+    sources = [source_of(job) for plan in plans for job in plan.data.values()]
+    named = ([it.name for it in sources if it.whole_name == task] or [task] for task in tasks)
+    return list(dict.fromkeys(name for names in named for name in names))
 
 
 def _needs_of_tables(store: Store, folder: Path) -> Iterator[Path]:

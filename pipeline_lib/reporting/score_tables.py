@@ -109,6 +109,8 @@ def monitor_table(panel: Panel) -> Table:
     table = panel_table(panel, "monitor", caption, [Column("Bare model"), *columns, Column("Change")], rows)
     table.mark_best([stage < 0 for stage in stages])
     table.notes[:0] = [spread_note(table), "The change is from the bare model to the last stage."]
+    if told := dict.fromkeys(slot.title for slot in panel.slots.values() if slot.needs_task_id):
+        table.notes.append(f"A method that is told the task cannot answer one that it never learnt: {', '.join(told)}.")
     return table
 
 

@@ -18,8 +18,11 @@ class Readable(NamedTuple):
     awaits_ranking: bool = False
 
     @property
-    def progress(self) -> tuple[int, int]:
-        return len(self.inventory.scored(self.run)), len(self.inventory.trained(self.run))
+    def progress(self) -> tuple[int, int, int]:
+        """A stage that is scored again lacks the tasks whose rows have been erased, so single scores count too."""
+        scored = self.inventory.scored(self.run).values()
+        scores = sum(score.task in self.run.tasks for record in scored for score in record.scores)
+        return len(scored), scores, len(self.inventory.trained(self.run))
 
 
 def readable_runs(plan: Plan, runs: list[Run]) -> list[Readable]:
@@ -48,7 +51,8 @@ def readable_runs(plan: Plan, runs: list[Run]) -> list[Readable]:
 
 def _generated_forms(plan: Plan, inventory: Inventory) -> dict[int, Run]:
     """By `id`, the runs that `answers: auto` now ranks, as they were scored when every answer was generated."""
-    lacking = (job for job in plan.evaluations.values() if not inventory.scores(job))
+    records = ((job, inventory.scores(job)) for job in plan.evaluations.values())
+    lacking = (job for job, record in records if not record or len(record.scores) < len(job.scorings))
     if not (plan.superseded_runs or any(any(job.summary.parent.glob("scores-*.json")) for job in lacking)):
         return {}
     grids = [grid.model_copy(update={"answers": "generate"}) for grid in plan.experiment.grids]

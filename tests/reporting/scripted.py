@@ -62,7 +62,7 @@ def answered(plan, answer=perfect, runs=None, confidence=0.9):
 
 
 def _learner(run, job, answer, confidence):
-    rows = {scoring.task: ExampleSet.read(scoring.rows) for scoring in job.scorings}
+    rows = {scoring.task: ExampleSet.read(scoring.rows) for scoring in job.scorings if not scoring.is_erased}
     stage = 0 if job is run.bare else len(job.stage.tasks)
 
     def answer_all(task, texts, title, answers):

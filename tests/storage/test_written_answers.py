@@ -14,6 +14,7 @@ from pipeline_lib.scoring.predictions import read_answers, score_in
 from pipeline_lib.spec.config_file import load_experiment
 from pipeline_lib.spec.plan import Plan
 from pipeline_lib.spec.records import EvaluationRecord
+from pipeline_lib.storage.claims import claim
 from pipeline_lib.storage.inventory import finished_jobs
 from tests.commands.experiments import CONFIG, cgcl
 from tests.reporting.scripted import answered, planned
@@ -105,6 +106,22 @@ def test_erasure_takes_answers_that_quote_a_row_in_place_of_a_label():
     assert read_answers(score)["prediction"].to_pylist()[:3] == ["", "Team 0.", "team 0"]
 
 
+def test_the_name_of_a_task_erases_all_its_batches():
+    answered(planned(["teams"], tasks={"teams": {"batches": 2}}, scenario="class_incremental"))
+    for file in Path().glob("teams-*"):
+        file.unlink()
+    assert holding("teams train")
+    cgcl("clean", "--rows", "teams")
+    assert holding("teams train") == holding("teams test") == []
+
+
+def test_a_task_may_be_monitored_in_one_grid_and_learnt_in_another():
+    grids = [{"orders": {"one": ["teams"]}, "monitor": "moods"}, {"orders": {"two": ["moods"]}}]
+    plan = answered(planned(grids=grids, answers="generate", methods=["olora", "pertask"]))
+    write_report(plan)
+    assert "never learnt: Per-task LoRA" in " ".join(cgcl("tables", plan.folder).split())
+
+
 def test_status_and_clean_know_the_bare_model():
     plan = answered(planned(monitor="facts"))
     bare = plan.runs[0].bare
@@ -147,6 +164,17 @@ def test_generated_scores_stay_until_all_of_a_methods_runs_are_ranked():
     planned(("teams", "moods"), methods=["olora", "inclora"], seeds=[0, 1])  # as every run renews its claim
     assert shown() == {("olora", 100, True, False), ("inclora", 100, True, False)}
     assert set(plan.store.stages.rglob("scores-*.json")) == {job.summary for job in plan.evaluations.values()}
+
+
+def test_generated_scores_of_an_erased_task_outlive_the_ranking_of_the_others():
+    plan = as_release_0_2_left_it()
+    old = scores(plan).score.tolist()
+    for file in Path().glob("teams-*"):
+        file.unlink()
+    cgcl("clean", "--rows", "teams")
+    claim(answered(plan), CONFIG)
+    cgcl("clean")
+    assert scores(plan).score.tolist() == old == [90] * 3
 
 
 def test_scores_that_the_user_had_generated_do_not_show_under_another_setting():

@@ -39,7 +39,7 @@ class Replay(Retainer):
         for index in torch.randperm(len(lesson.items), generator=self.generator("buffer")).tolist():
             example = lesson.items[index].example
             row = {"row": example.row, "text": example.text, "label": example.label}
-            by_class["" if task.is_written else example.label].append(row)
+            by_class[task.class_of(example.label)].append(row)
         kept = settings.stored_per_written_task if task.is_written else settings.stored_per_class
         buffer = self.notes.setdefault("buffer", {})
         buffer[task.name] = [row for rows in by_class.values() for row in rows[:kept]]
