@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Any
 
 import ctranslate2
+import numpy as np
 import torch
 from transformers import GenerationConfig
 
@@ -13,6 +14,7 @@ from pipeline_lib.data.examples import ExampleSet
 from pipeline_lib.modeling.batching import common_start
 
 _TURNS_FOR_A_WORKER = 4
+_LABEL_STEPS = 5
 
 
 class Peer:
@@ -50,14 +52,13 @@ class Peer:
             written = [self._ids(result.hypotheses[0]) for result in results]
         else:
             shared = min(common_start(sources), min(map(len, prompts)) - 1)
-            results = engine.generate_batch(
-                [prompt[shared:] for prompt in prompts],
-                static_prompt=prompts[0][:shared] or None,
-                include_prompt_in_result=False,
-                max_length=max_tokens,
-                **options,
-            )
-            written = [result.sequences_ids[0] for result in results]
+            options |= {"static_prompt": prompts[0][:shared] or None, "include_prompt_in_result": False}
+            pending = {}
+            for run in _runs_of_like_length(sources, max_tokens // 2 if rows.task.is_written else _LABEL_STEPS):
+                rests = [prompts[index][shared:] for index in run]
+                results = engine.generate_batch(rests, max_length=max_tokens, asynchronous=True, **options)
+                pending.update(zip(run, results, strict=True))
+            written = [pending[index].result().sequences_ids[0] for index in range(len(prompts))]
         return self.tokenizer.decode(written)
 
     def _ids(self, tokens: list[str]) -> list[int]:
@@ -65,12 +66,19 @@ class Peer:
 
 
 def best_batch_size(is_t5: bool, rows: ExampleSet) -> int:
-    """The fastest on a CPU. A decoder reads all that a prompt has beyond its batch's shortest token by token, so
-    its batches may be wide only where many rows have nearly one length.
+    """The fastest that we found on a CPU."""
+    if rows.task.is_written:
+        return 32 if is_t5 else 16
+    return 16 if is_t5 else min(max(len(rows.examples) // 16, 4), 16)
+
+
+def _runs_of_like_length(sources: list[np.ndarray], answer_tokens: int) -> list[np.ndarray]:
+    """A decoder reads token by token all that a prompt has beyond its batch's shortest. So a batch ends at a gap in
+    length that would take more steps than another batch's answers.
     """
-    if is_t5:
-        return 32 if rows.task.is_written else 16
-    return min(max(len(rows.examples) // 16, 4), 16)
+    lengths = np.array([len(source) for source in sources])
+    order = np.argsort(lengths)
+    return np.split(order, 1 + np.flatnonzero(np.diff(lengths[order]) > answer_tokens))
 
 
 def convert(merged: Path, converted: Path) -> None:

@@ -51,9 +51,9 @@ class Devices:
 
     def fitted_to(self, backbone: "Backbone") -> Self:
         """Settle the precision now that the model is known, and tell the model how it may answer."""
-        is_mixed = self.precision == MIXED or (self.may_mix and backbone.gains_from_bf16)
-        backbone.drafts_in_bf16 = is_mixed and backbone.is_packed and has_fast_bf16()
-        return replace(self, precision=MIXED if is_mixed else self.precision, may_mix=False)
+        gains = (self.may_mix or self.precision == MIXED) and backbone.gains_from_bf16
+        backbone.drafts_in_bf16 = gains and backbone.is_packed and has_fast_bf16()
+        return replace(self, precision=MIXED if gains else self.precision, may_mix=False)
 
     def gather(self, value: _Value) -> list[_Value]:
         """Every rank's value, on every rank."""

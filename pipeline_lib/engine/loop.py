@@ -117,7 +117,10 @@ def _accumulate(
         loss = torch.zeros((), device=model.device)
         for which in np.unique(term_of_token):
             members = [work[index][2] for index in batch if work[index][1] == which]
-            own = log_probs.index_select(0, upload(np.flatnonzero(term_of_token == which), model.device))
+            tokens = np.flatnonzero(term_of_token == which)
+            own = (
+                log_probs if len(tokens) == len(log_probs) else log_probs.index_select(0, upload(tokens, model.device))
+            )
             value = _summed_loss(listed[which], members, own) / divisors[which]
             totals[which] += value.detach()
             loss = loss + listed[which].weight * value

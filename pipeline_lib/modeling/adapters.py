@@ -9,8 +9,6 @@ from pipeline_lib.modeling.adaptation import Adaptation
 from pipeline_lib.modeling.kernels import dropout, upload
 from pipeline_lib.modeling.products import apply, linear, plain_weight
 
-_STEPS_BEFORE_COPYING = 8  # the copies that speed up a step cost about as much as these
-
 
 class Adapters:
     """Trained weights arrive in fp32 and are cast for the pass, so their gradients and updates stay fp32."""
@@ -21,8 +19,8 @@ class Adapters:
         """`dtype` is that of the products, if it is not the model's own."""
         self.adaptation, self.embedding, lora = adaptation, embedding, adaptation.lora
         self.dtype = dtype = dtype or embedding.dtype
-        self.steps = 0
-        """How many tokens have been generated under this adaptation."""
+        self.is_stepping = False
+        """Whether passes now take one token a row."""
         self.down = {name: block.A.to(dtype).unbind() for name, block in lora.items()}
         self.up = {name: (block.B * adaptation.lora_scale).to(dtype).unbind() for name, block in lora.items()}
         self.frozen = {name: block.frozen_rank for name, block in lora.items()}
@@ -89,7 +87,7 @@ class Adapters:
         return linear(features, self.up[name][site], plus=bare, frozen=(0, self.frozen[name]))
 
     def bare(self, layer: nn.Module, x: Tensor, plus: Tensor | None = None) -> Tensor:
-        return apply(layer, x.to(self.dtype), plus=plus, reused=self.steps > _STEPS_BEFORE_COPYING)
+        return apply(layer, x.to(self.dtype), plus=plus, reused=self.is_stepping and len(x) > 1)
 
     def low_rank(self, name: str, site: int, x: Tensor, gates: Tensor | None) -> Tensor | None:
         """The first half of the branch: `gates · A dropout(x)`."""

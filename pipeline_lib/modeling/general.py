@@ -234,7 +234,7 @@ class _Cached(DecodingState):
     def advance(self, tokens: Tensor) -> None:
         backbone, adapters = self.calls.backbone, self.calls.adapters
         self.length += 1
-        adapters.steps += 1
+        adapters.is_stepping = True
         backbone.check_length(self.length)
         step = PaddedBatch(np.zeros((len(tokens), 1), int), adapters)  # type: ignore[arg-type]
         step.ids = tokens[:, None]  # they stay on the device

@@ -60,7 +60,7 @@ def generate(
     """Each row's answer, without its end token.
 
     `adapt` gives the adaptation of some rows; if it gives several, their distributions are averaged.
-    `usual_tokens` is the longest answer that is expected. A GPU is not asked earlier whether rows have ended.
+    `usual_tokens` is the longest answer that is expected, which sizes the batches.
     """
     if not rows:
         return []
@@ -128,11 +128,12 @@ def _write(
     device, active = logits.device, np.arange(len(logits))
     answers = np.full((len(logits), max_tokens + 1), ends[0])
     written = torch.empty((len(logits), 0), dtype=torch.long, device=device)
-    idle = 0
+    # Asking a GPU whether rows have ended makes it wait, so that is done seldom, and not before a label can be whole.
+    first_check, idle = min(usual, 2 * _TOKENS_BETWEEN_CHECKS), 0
     for count in range(1, max_tokens + 1):
         tokens = choose(rows[active], written, _mean_logits(decodings))
         written = torch.cat([written, tokens[:, None]], dim=1)
-        is_due = count >= usual and (count - usual) % _TOKENS_BETWEEN_CHECKS == 0
+        is_due = count >= first_check and (count - first_check) % _TOKENS_BETWEEN_CHECKS == 0
         if is_due or count == max_tokens or device.type == "cpu":
             answers[active, :count] = so_far = written.cpu().numpy()
             going = np.flatnonzero(~np.isin(so_far, ends).any(axis=1))

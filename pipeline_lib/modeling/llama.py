@@ -158,7 +158,7 @@ class _DecodingState(DecodingState):
         positions = self.prompts.lengths[self.prompts.readers.sources] + self.cache.used
         backbone.check_length(positions.max() + 1)
         self.cache.next_token()
-        adapters.steps += 1
+        adapters.is_stepping = True
         gates = adapters.token_gates(np.ones(len(x), int))
         x = backbone.run(x, upload(positions, backbone.device), self.cache, adapters, gates)
         self.logits = adapters.bare(backbone.model.lm_head, x)

@@ -42,7 +42,7 @@ def linear(
 
 
 def apply(layer: Any, x: Tensor, *, plus: Tensor | None = None, reused: bool = False) -> Tensor:
-    """A frozen linear layer's output, in the precision of `x`. If `reused`, many more calls with few rows follow."""
+    """A frozen linear layer's output, in the precision of `x`. If `reused`, more calls with few rows follow."""
     weight = plain_weight(layer)
     if weight is None:
         return own_forward(layer, x) if plus is None else own_forward(layer, x) + plus

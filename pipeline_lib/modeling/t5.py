@@ -227,7 +227,7 @@ class _DecodingState(DecodingState):
 
     def advance(self, tokens: Tensor) -> None:
         self.cache.next_token()
-        self.adapters.steps += 1
+        self.adapters.is_stepping = True
         if self.is_folded and self.cache.used > _FOLDED_TOKENS:
             self._unfold_if_it_fits()
         self._decode(tokens, np.ones(len(tokens), int), self.cache)

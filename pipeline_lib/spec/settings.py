@@ -108,7 +108,8 @@ class Training(Schema):
     max_source_tokens: int = Field(default=512, ge=16, le=8192)
     """The longest prompt. Soft prompts come on top, so that all methods read the same text."""
     precision: Precision = "auto"
-    """Of the frozen model; `auto` is bf16 on a GPU from Ampere on, and otherwise fp32. A run keeps the precision of its
+    """Of the frozen model; `auto` is bf16 on a GPU from Ampere on, and otherwise fp32. On a CPU with fast bf16,
+    `auto` also rounds the products of training, which is recorded as `bf16-mixed`. A run keeps the precision of its
     first stage. Trained weights are always fp32."""
     quantization: Literal["nf4"] | None = None
     """`nf4` holds the frozen model's linear layers in 4 bits, through bitsandbytes."""
