@@ -19,9 +19,10 @@ from pipeline_lib.modeling.kernels import upload
 Ranking = list[tuple[int, float]]
 """Labels with their log-probabilities, best first."""
 
-_MARGIN, _DOUBT = 1.0, 1.0
+_MARGIN = 2.0
+"""At first a beginning is dropped if its log-probability is so far behind. It affects only the cost."""
 _BRANCHES = 8
-"""So many branches of one row are followed at once, however long it is."""
+"""So many branches are followed at once for each row of a batch, on average."""
 
 
 class LabelTrie:
@@ -50,12 +51,14 @@ def rank_labels(
     search = _Search(trie, len(rows), min(top, len(trie.lengths)))
     draws, depth, guesses = list(adapt(rows[:1])), int(trie.lengths.max()), True
     while len(unsettled := search.unsettled()):
-        branches = min(search.top, _BRANCHES) if guesses else _BRANCHES
-        for batch in backbone.answer_batches([rows[index] for index in unsettled], draws * branches, depth):
+        # A row counts as several in a batch, but as fewer where its branches share one copy of the prompt.
+        branches = _BRANCHES if guesses and top == 1 else 2 * _BRANCHES
+        copies = branches // (4 if backbone.is_packed else 2)
+        for batch in backbone.answer_batches([rows[index] for index in unsettled], draws * copies, depth):
             members = unsettled[batch]
             part = [rows[index] for index in members]
             decodings = [backbone.forward(part, adaptation) for adaptation in adapt(part)]
-            search.descend(members, decodings, max(2 * branches * len(part), _BRANCHES), guesses=guesses)
+            search.descend(members, decodings, branches * len(part), guesses=guesses)
             del decodings  # or two batches' caches would stand side by side
         guesses = False
     return search.best()
@@ -118,7 +121,7 @@ class _Search:
             labels = np.arange(known.shape[1])
             distinct = finished | (going & (self.trie.nodes[labels, known] == labels))
             # A model that has been unsure so far will also lose more on the tokens to come.
-            floor = np.maximum(floor, self._last_of_top(bounds, distinct) + _DOUBT * best - _MARGIN)
+            floor = np.maximum(floor, self._last_of_top(bounds, distinct) + best - _MARGIN)
         row, label = np.nonzero(going & (bounds > floor))
         order = np.argsort(best[row, 0] - bounds[row, label], kind="stable")
         return row[order], label[order]

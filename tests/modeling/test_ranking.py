@@ -80,6 +80,8 @@ def test_the_best_labels_are_those_of_scoring_each(request, model):
 class Scripted(DecodingState):
     """A backbone and its decoding in one, whose logits are a function of the row and of what it has been fed."""
 
+    is_packed = True
+
     def __init__(self, logits_after):
         self.logits_after, self.prompts, self.widths = logits_after, 0, []
 
