@@ -143,6 +143,11 @@ def _passes(
 
 
 def _summed_loss(term: Term, members: list[int], log_probs: Tensor) -> Tensor:
+    if term.spared:
+        starts = np.cumsum([0, *(len(term.rows[index].target) for index in members[:-1])])
+        pairs = [(start + at, token) for start, i in zip(starts, members, strict=True) for at, token in term.spared[i]]
+        places = upload(np.array(pairs, np.int64).reshape(-1, 2), log_probs.device).unbind(1)
+        log_probs = log_probs.index_put(places, log_probs.new_full((), -torch.inf)).log_softmax(-1)
     if term.teacher is None:
         targets = upload(np.concatenate([term.rows[index].target for index in members]), log_probs.device)
         return nn.functional.nll_loss(log_probs, targets, reduction="sum")

@@ -48,6 +48,8 @@ class Term:
     """Whether it is averaged over target tokens, rather than summed."""
     with_dropout: bool = True
     """If not, its rows pass without dropout, whatever `train.dropout` says."""
+    spared: Sequence[Sequence[tuple[int, int]]] | None = None
+    """For each row, places in its target, each with a token that cross-entropy leaves out of the softmax there."""
 
 
 @dataclass(frozen=True)

@@ -3,7 +3,8 @@
 L = L_host + w KL(before ‖ now) + β mean over layers of ‖ΔW S‖² / ‖W S‖²
 
 The KL is taken on the current task's texts, put into the earlier tasks' prompts. S Sᵀ sketches the second moment of the
-inputs that a layer met on the earlier tasks.
+inputs that a layer met on the earlier tasks. Batches of a growing set of labels share one prompt, so among them the
+labels' names are rehearsed in place of the KL, and the host's loss spares the earlier labels.
 """
 
 from __future__ import annotations
@@ -19,6 +20,7 @@ from pydantic import Field, NonNegativeFloat, PositiveInt
 from pipeline_lib.methods.base import Item, Lesson, Penalty, Retainer, Term
 from pipeline_lib.methods.deferred import torch
 from pipeline_lib.methods.lora import CURRENT, LoraMethod, blocks
+from pipeline_lib.methods.parts.growing import EarlierLabels, name_rows
 from pipeline_lib.methods.parts.moments import BlockInputs, input_moments, low_rank_sketch
 from pipeline_lib.methods.parts.teachers import Recording
 from pipeline_lib.spec.declaration import Declaration
@@ -40,7 +42,7 @@ class Recall(Retainer):
 
     class Settings(Schema):
         recall_weight: NonNegativeFloat = 2.0
-        """w, the weight of the KL under the earlier tasks' prompts."""
+        """w, the weight of the KL under the earlier tasks' prompts, and of the names of a growing set of labels."""
         probes: PositiveInt = 200
         """Rows on which that KL is taken, spread evenly over the earlier tasks."""
         probe_share: float = Field(default=0.375, gt=0, le=4)
@@ -76,6 +78,7 @@ class Recall(Retainer):
         probes = probes[: self.probes_at_once * lesson.steps]  # a short task never reaches the others
         self.probes = self._answered(probes, lesson)
         self.recorded = Recording(self, self.probes, coarse=[task.is_written for task, _ in probes])
+        self._meet_earlier_labels()
         super().begin_task(lesson)
         self.sketches = self._sketches_at_sites() if any(key.startswith(SKETCH) for key in self.state) else {}
         if self.sketches:
@@ -87,9 +90,14 @@ class Recall(Retainer):
 
     def terms(self, batch: Sequence[Item], step: int) -> dict[str, Term]:
         terms = super().terms(batch, step)
+        if self.names:
+            if "ce" in terms:
+                terms["ce"] = self.earlier_labels.spared_in(terms["ce"])
+            rows = [self.names[index] for index in self._turn(step, len(self.names))]
+            terms["names"] = Term(rows, self.settings.recall_weight)
         if not self.probes:
             return terms
-        turn = [(step * self.probes_at_once + index) % len(self.probes) for index in range(self.probes_at_once)]
+        turn = self._turn(step, len(self.probes))
         rows, recorded = [self.probes[index] for index in turn], self.recorded.of(turn)
         # Under dropout the KL is not least where the model stood, and minimising it would itself cause forgetting.
         return terms | {"recall": Term(rows, self.settings.recall_weight, recorded, with_dropout=False)}
@@ -120,6 +128,18 @@ class Recall(Retainer):
         inputs = BlockInputs(cast(LoraMethod, self))
         by_width = {width: self.state[inputs.key(SKETCH, width)] for width in inputs.readers}
         return {name: inputs.at_sites(by_width, name) for name in inputs.widths}
+
+    def _turn(self, step: int, rows: int) -> list[int]:
+        return [(step * self.probes_at_once + index) % rows for index in range(self.probes_at_once)]
+
+    def _meet_earlier_labels(self) -> None:
+        task = self.tasks[-1]
+        labels, own = task.among(self.tasks).labels, set(task.labels)
+        self.names: list[TokenRow] = []
+        if self.settings.recall_weight and (earlier := [label for label in labels if label not in own]):
+            self.earlier_labels = EarlierLabels(self.tokenizer, task, earlier)
+            # The new names too, or else a text that looks like a name would mean an earlier label.
+            self.names = name_rows(self.tokenizer, task, Random(self.seed_for("names")).sample(labels, len(labels)))
 
     def _draw_probes(self, items: Sequence[Item]) -> list[tuple[Task, TokenRow]]:
         """The current task's texts, each under an earlier task's prompt and with any one label that it has."""
