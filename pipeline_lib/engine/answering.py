@@ -11,6 +11,7 @@ from typing import TypeVar
 import torch
 
 from pipeline_lib.data.tokenization import PromptTokenizer, TokenRow
+from pipeline_lib.engine.confidence import with_confidences
 from pipeline_lib.engine.devices import Devices
 from pipeline_lib.errors import UserError
 from pipeline_lib.methods.base import Method, State
@@ -75,7 +76,8 @@ def _answer_parts(
     tokenised = _tokenised_ahead(method.tokenizer, task, parts)
     if top:
         trie = LabelTrie(targets)
-        yield from (rank_rows(method, task, rows, trie, top, task_id) for rows in tokenised)
+        for texts, rows in zip(parts, tokenised, strict=True):
+            yield _ranked(method, task, texts, rows, trie, top, task_id)
     else:
         usual_tokens = max(map(len, targets), default=max_tokens)
         yield from (answer_rows(method, rows, max_tokens, task_id, usual_tokens, task) for rows in tokenised)
@@ -131,12 +133,18 @@ def answer_rows(
 
 
 @torch.no_grad()
-def rank_rows(
-    method: Method, task: Task, rows: Sequence[TokenRow], trie: LabelTrie, top: int, task_id: int | None = None
+def _ranked(
+    method: Method,
+    task: Task,
+    texts: Sequence[str],
+    rows: Sequence[TokenRow],
+    trie: LabelTrie,
+    top: int,
+    task_id: int | None,
 ) -> list[Answer]:
-    """The likeliest labels."""
     ranked, routes = _routed(method, rows, task_id, partial(rank_labels, method.model, trie=trie, top=top))
-    rankings = [tuple((task.labels[label], math.exp(score)) for label, score in own) for own in ranked]
+    probabilities = [[(task.labels[label], math.exp(score)) for label, score in own] for own in ranked]
+    rankings = with_confidences(method, task, texts, probabilities)
     return [
         Answer(ranking[0][0], row.shortened, route, ranking=ranking)
         for row, ranking, route in zip(rows, rankings, routes, strict=True)

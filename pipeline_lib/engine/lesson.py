@@ -12,6 +12,7 @@ import torch
 from filelock import FileLock
 
 from pipeline_lib.engine.batches import batches
+from pipeline_lib.engine.calibration import calibrate
 from pipeline_lib.engine.devices import Devices
 from pipeline_lib.engine.loop import Entry, fit
 from pipeline_lib.engine.monitor import Monitor
@@ -65,6 +66,8 @@ class TaskLesson:
             method.end_task(self)
         if broken := [name for name, tensor in method.state.items() if not tensor.isfinite().all()]:
             raise UserError(f"task {method.tasks[-1].name} left {broken[0]} with NaN or infinity. Nothing was saved")
+        with torch.no_grad():
+            calibrate(method, self.items, self.devices)
         return history
 
     def fit(self, helper: Method, items: Sequence[Item], steps: int) -> None:
