@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, get_args
 
 from pipeline_lib.commands.outputs import check_empty_folder
 from pipeline_lib.data.examples import ExampleSet
@@ -18,7 +18,7 @@ from pipeline_lib.spec.registry import Plugins, method_class
 from pipeline_lib.spec.settings import Device, Training, override_training
 from pipeline_lib.spec.setups import FOR_ENCODERS, FOR_LANGUAGE_MODELS, make_setup
 from pipeline_lib.spec.stages import Setup
-from pipeline_lib.spec.task import Task
+from pipeline_lib.spec.task import Answers, Task
 from pipeline_lib.storage.selection import Selectors, find_stage
 
 if TYPE_CHECKING:
@@ -27,7 +27,7 @@ if TYPE_CHECKING:
 ENCODER = "sentence-transformers/all-mpnet-base-v2"
 LANGUAGE_MODEL = "google/flan-t5-small"
 _GENERAL_KEYS = ("chat_template", "max_answer_tokens", "answers")
-_BUDGET_KEYS = ("steps", "epochs", "batch_size")
+_FREE_KEYS = ("steps", "epochs", "batch_size", "answers")
 
 
 @dataclass(frozen=True)
@@ -95,7 +95,7 @@ def _fresh(
 
 
 def _best_method(model: str, task: Task) -> str:
-    """No language model that we measured tells the classes of different batches apart as well as its own features."""
+    """A small language model's frozen features tell a growing set's labels apart better than training it does."""
     named = make_setup(model, FOR_ENCODERS, {}).model
     is_encoder = model_family(obtain_model(named, named.revision or "main")) == "encoder"
     return FOR_ENCODERS if task.grows or is_encoder else FOR_LANGUAGE_MODELS
@@ -106,13 +106,15 @@ def _continued(
 ) -> tuple["Learner", ExampleSet]:
     if source.is_dir() and (chosen.method or chosen.seed is not None):
         raise UserError(f"{source} goes on with its own method and seed, so leave out --method and --seed")
-    if strays := values.keys() - set(_BUDGET_KEYS):
+    if strays := values.keys() - set(_FREE_KEYS):
         raise UserError(
             f"{source} goes on with its own settings, so {min(strays)} cannot be set. "
-            f"With --from, --set takes only {', '.join(_BUDGET_KEYS)}"
+            f"With --from, --set takes only {', '.join(_FREE_KEYS)}"
         )
     saved = find_stage(source, chosen, plugins)
     setup: Setup = saved.record.stage
+    if (answers := values.pop("answers", setup.answers)) not in get_args(Answers):
+        raise UserError(f"--set answers: {unknown('value', answers, get_args(Answers))}")
     train = Training.parse(override_training(setup.train.model_dump(), values), "--set")
     rows = table.read(saved.record.tasks)
     refuse_unlearnable(setup.method.build(), rows.task, saved.record.tasks)
@@ -120,7 +122,7 @@ def _continued(
     from pipeline_lib.engine.learner import Learner
 
     learner = Learner.open(saved, device, compute=setup.compute)
-    learner.setup = learner.setup.model_copy(update={"train": train})
+    learner.setup = learner.setup.model_copy(update={"train": train, "answers": answers})
     return learner, rows
 
 

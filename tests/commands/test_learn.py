@@ -141,6 +141,7 @@ def test_mistakes_are_named_and_destroy_nothing(encoder, tiny_t5):
         (("--from", "january", "--out", "first.csv"), "not a folder"),
         (("--from", "january", "--target", "label", *new), "keeps one mean for each class"),
         (("--from", "january", "--set", "shrinkage=1", *new), "goes on with its own settings"),
+        (("--from", "january", "--set", "answers=ranked", *new), "rank"),
         (("--from", "january", "--method", "olora", *new), "its own method"),
         (("--model", encoder, "--set", "shrinkge=1", *new), "shrinkage"),
         (("--model", encoder, *new), "at least two labels"),
