@@ -42,10 +42,10 @@ class CloseCalls:
 
     def check(self, rows: np.ndarray, written: Tensor, logits: Tensor) -> Tensor:
         for row, path, own in zip(rows, written.tolist(), logits.numpy(), strict=True):
-            if path == self.paths[row]:
+            if self.is_checked[row] and path == self.paths[row]:
                 first, second = own[self.pairs[row]]
                 self.errors.append(first - second - self.gaps[row])
-        return torch.argmax(logits, -1)
+        return torch.from_numpy(logits.numpy().argmax(-1))
 
     def take_doubtful(self) -> list[int]:
         """The drafted rows to check next. None is given twice."""

@@ -116,9 +116,10 @@ def _draft_and_check(writer: _Writer, backbone: Backbone, max_tokens: int) -> No
         drafted, doubtful = drafted + len(batch), doubtful + len(unended) + sum(calls.gaps[batch] < calls.margin)
         if doubtful > _MOST_REDONE * drafted:
             break
-    writer.write(backbone, [index for index in order if index not in writer.answers], max_tokens, greedy)
-    while members := calls.take_doubtful():
+    members = [index for index in order if index not in writer.answers] + calls.take_doubtful()
+    while members:
         writer.write(backbone, members, max_tokens, calls.check)
+        members = calls.take_doubtful()
 
 
 def _write(

@@ -7,7 +7,7 @@ import torch
 
 def has_onednn() -> bool:
     """PyTorch gives fp32 products to MKL, which runs at half of oneDNN's rate on AMD processors."""
-    return torch.backends.mkldnn.enabled and _has_avx()
+    return bool(torch.backends.mkldnn.enabled) and _has_avx()
 
 
 def has_fast_bf16() -> bool:
