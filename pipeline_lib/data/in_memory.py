@@ -67,8 +67,8 @@ def following(rows: ExampleSet, learnt: Sequence[Task]) -> ExampleSet:
     if task.fields == own.fields:
         return replace(rows, task=task)
     if len(task.fields) != len(own.fields):
-        names = listed([field.name for field in task.fields])
-        raise UserError(f"the earlier batches read the columns {names}. Give --text once for each of them")
+        columns = listed([field.name for field in task.fields])
+        raise UserError(f"the earlier batches read the columns {columns}. Give --text once for each of them")
     names = [field.name for field in task.fields]
     names = names if set(names) == {field.name for field in own.fields} else [field.name for field in own.fields]
     texts = (task.text([field_value(own, example.text, name) for name in names]) for example in rows.examples)

@@ -62,6 +62,7 @@ class HeldOut(NamedTuple):
 class Learner:
     """Learns tasks from examples in memory, predicts, and saves to or loads from a folder. See docs/api.md."""
 
+    method: Method
     history: list[Entry]
     """What was logged at each update of the last task."""
     facts: TaskFacts | None
