@@ -67,12 +67,22 @@ def blocked(where: Tensor, dtype: torch.dtype) -> Tensor:
 
 
 def packed_attention(
-    layout: Layout, like: Tensor, *, causal: bool, scale: float, rate: float, bias: PositionBias | None = None
+    layout: Layout,
+    like: Tensor,
+    *,
+    causal: bool,
+    scale: float,
+    rate: float,
+    bias: PositionBias | None = None,
+    fp32_scores: bool = False,
 ) -> Callable[[Tensor, Tensor, Tensor], Tensor]:
     """Plan attention once for all layers. The result maps q, k and v (tokens, heads, size) to a tensor like q."""
     if like.is_cuda and like.dtype == torch.bfloat16 and causal and bias is None and not rate:
         return _VariableLength(layout, like.device, scale)
-    return _Buckets(layout, like, causal, scale, rate, bias)
+    # Tiles round their scores to the precision of `like`, and PyTorch's fused attention does not.
+    may_tile = like.is_cpu and (like.dtype == torch.float32 or not fp32_scores)
+    is_tiled = may_tile and _tiles_pay(like.dtype, rate, int(layout.key_counts.max()))
+    return _Buckets(layout, like, causal, scale, rate, bias, is_tiled)
 
 
 class _Gather:
@@ -107,10 +117,16 @@ class _Buckets:
     """Neighbouring segments of like length form one padded batch. Only attention sees that padding."""
 
     def __init__(
-        self, layout: Layout, like: Tensor, causal: bool, scale: float, rate: float, bias: PositionBias | None
+        self,
+        layout: Layout,
+        like: Tensor,
+        causal: bool,
+        scale: float,
+        rate: float,
+        bias: PositionBias | None,
+        is_tiled: bool,
     ) -> None:
-        self.scale, self.rate, self.causal = scale, rate, causal
-        self.is_tiled = like.is_cpu and _tiles_pay(like.dtype, rate, int(layout.key_counts.max()))
+        self.scale, self.rate, self.causal, self.is_tiled = scale, rate, causal, is_tiled
         device, lengths, starts = like.device, layout.lengths, layout.starts
         pasts = layout.key_counts - lengths
         self.shapes: list[tuple[int, int, int]] = []

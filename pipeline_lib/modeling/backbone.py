@@ -193,10 +193,11 @@ def self_attention(
     bias: PositionBias | None = None,
     first_layer: int = 0,
     store: Store | None = None,
+    fp32_scores: bool = False,
 ) -> Attention:
     """For every layer of a stack, over packed rows."""
     like = adapters.embedding.new_empty(0, dtype=adapters.dtype)
-    packed = packed_attention(layout, like, causal=causal, scale=scale, rate=rate, bias=bias)
+    packed = packed_attention(layout, like, causal=causal, scale=scale, rate=rate, bias=bias, fp32_scores=fp32_scores)
     prefixes = None if adapters.prefix is None else dropout(adapters.prefix[first_layer:], rate).unbind()
 
     def attend(layer: int, q: Tensor, k: Tensor, v: Tensor) -> Tensor:

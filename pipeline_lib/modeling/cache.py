@@ -57,7 +57,10 @@ class Prompts:
 
 
 class KeyValueCache:
-    """Attention for one more token a row, over the row's prompt and its answer so far."""
+    """Attention for one more token a row, over the row's prompt and its answer so far.
+
+    It computes in the precision in which the prompts are held.
+    """
 
     def __init__(self, prompts: Prompts | None, scale: float, bias: PositionBias | None = None) -> None:
         self.prompts, self.scale, self.bias = prompts, scale, bias
@@ -78,6 +81,8 @@ class KeyValueCache:
             self.prompt_mask = self.prompts.mask[upload(self.prompts.readers.sources, self.prompts.like.device)]
 
     def __call__(self, layer: int, q: Tensor, k: Tensor, v: Tensor) -> Tensor:
+        if self.prompts:
+            q, k, v = (x.to(self.prompts.like.dtype) for x in (q, k, v))
         keys, values = self._append(layer, k, v)
         q = q.unflatten(1, (k.shape[1], -1)) * self.scale  # heads that share a key head pose as its several queries
         scores = matmul(q, keys.mT)

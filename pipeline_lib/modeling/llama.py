@@ -25,6 +25,13 @@ class Llama(Backbone):
         config = model.config
         self.self_attention_layers = config.num_hidden_layers
         self.key_heads, self.head_size = config.num_key_value_heads, model.model.layers[0].self_attn.head_dim
+        self.fp32_scores = model.model.layers[0].self_attn.k_proj.bias is not None
+        """Biases, as in Qwen2, can lift all of a head's scores so high that bf16 would round their differences away."""
+        self.cache_dtype = torch.float32 if self.fp32_scores else self.embedding.dtype
+
+    @property
+    def numbers_held_for_a_token(self) -> int:
+        return super().numbers_held_for_a_token * self.cache_dtype.itemsize // self.embedding.element_size()
 
     def forward(self, rows: Sequence[TokenRow], adaptation: Adaptation, *, with_dropout: bool = False) -> DecodingState:
         return _DecodingState(self, rows, adaptation, with_dropout)
@@ -32,9 +39,16 @@ class Llama(Backbone):
     def hidden_states(self, rows: Sequence[TokenRow]) -> Tensor:
         adapters = self.adapters(Adaptation())
         layout = Layout(np.array([len(row.source) for row in rows]))
-        attention = self_attention(layout, adapters, causal=True, scale=self.head_size**-0.5, rate=0.0)
         x = self.embedding[upload(np.concatenate([row.source for row in rows]), self.device)]
-        return self.run(x, upload(offsets_within(layout.lengths), self.device), attention, adapters)
+        return self.run(
+            x, upload(offsets_within(layout.lengths), self.device), self.attention(layout, adapters), adapters
+        )
+
+    def attention(self, layout: Layout, adapters: Adapters, rate: float = 0.0, store: Store | None = None) -> Attention:
+        scale = self.head_size**-0.5
+        return self_attention(
+            layout, adapters, causal=True, scale=scale, rate=rate, store=store, fp32_scores=self.fp32_scores
+        )
 
     def run(
         self,
@@ -100,7 +114,8 @@ class _DecodingState(DecodingState):
             sequences, lengths = [tokens[:-1] for tokens in sequences], lengths - 1
             headers = np.minimum(headers, lengths - 1).tolist()
         readers = Groups(np.arange(len(rows)), device)
-        self.prompts = Prompts(adaptation.prefix_tokens + lengths, readers, backbone.embedding)
+        like = backbone.embedding.new_empty(0, dtype=backbone.cache_dtype)
+        self.prompts = Prompts(adaptation.prefix_tokens + lengths, readers, like)
         self.cache = KeyValueCache(self.prompts, backbone.head_size**-0.5)
         if rounds and (common := min(common_start(sequences), *headers)):
             reading = backbone.adapters(
@@ -146,8 +161,7 @@ class _DecodingState(DecodingState):
         own = np.arange(len(layout.lengths))[-len(sequences) :]
         if first_prompt is not None:
             store = self.prompts.store_for(layout, own, first_prompt)
-        scale = backbone.head_size**-0.5
-        attention = self_attention(layout, adapters, causal=True, scale=scale, rate=self.rate, store=store)
+        attention = backbone.attention(layout, adapters, self.rate, store)
         positions = offsets_within(layout.lengths) + np.repeat(layout.key_counts - layout.lengths, layout.lengths)
         wanted = np.repeat(layout.lengths.cumsum()[own] - answers, answers) + offsets_within(answers)
         x, gates = adapters.embed(upload(tokens, device)), adapters.token_gates(layout.lengths, first_prompt or 0)
