@@ -8,7 +8,7 @@ from typing import Any
 
 from pipeline_lib.commands.export import PROMPTS_FILE, SETTINGS_FILE
 from pipeline_lib.data.model_files import obtain_model
-from pipeline_lib.engine.devices import open_devices
+from pipeline_lib.engine.devices import MIXED, RunPrecision, open_devices
 from pipeline_lib.engine.learner import Learner
 from pipeline_lib.engine.peft_format import CONFIG_FILE, load_adapted, read_config
 from pipeline_lib.errors import UserError
@@ -19,11 +19,13 @@ from pipeline_lib.spec.setups import make_setup
 
 def open_adapter(folder: Path, model: str | None, device: Device, settings: Mapping[str, Any]) -> Learner:
     """It answers as an untrained model would. An export's own settings come before the given ones."""
+    # The model stays in fp32 either way, and only a CPU with fast bf16 drafts its labels.
+    precision: RunPrecision = "fp32" if settings.get("train", {}).get("precision") == "fp32" else MIXED
     settings = {**settings, **_exported_settings(folder)}
     if not (folder / CONFIG_FILE).is_file():
         if not (folder / "config.json").is_file():
             raise UserError(f"{folder} is neither a PEFT adapter, with {CONFIG_FILE}, nor a model or a finished stage")
-        return Learner.of(make_setup(folder, "zeroshot", settings), folder, open_devices(device, "fp32", alone=True))
+        return Learner.of(make_setup(folder, "zeroshot", settings), folder, open_devices(device, precision, alone=True))
     config = read_config(folder)
     named = config.base_model_name_or_path
     if not (model or named):
@@ -35,7 +37,7 @@ def open_adapter(folder: Path, model: str | None, device: Device, settings: Mapp
     if named and base.repository != named:
         print(f"Note: {folder / CONFIG_FILE} names {named} as its base model, not {base.name}", file=sys.stderr)
     model_folder = obtain_model(base, config.revision if base.name == named else None)
-    devices = open_devices(device, "fp32", alone=True)
+    devices = open_devices(device, precision, alone=True)
     return Learner.of(setup, model_folder, devices, load_adapted(model_folder, folder, devices.device))
 
 

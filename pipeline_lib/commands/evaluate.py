@@ -30,7 +30,12 @@ if TYPE_CHECKING:
     from pipeline_lib.engine.answering import Answer
 
 COLUMNS = ("task", "test_row", "label", "prediction")
-_PROMPTING: Any = {"chat_template": True, "max_answer_tokens": True, "answers": True, "train": {"max_source_tokens"}}
+_PROMPTING: Any = {
+    "chat_template": True,
+    "max_answer_tokens": True,
+    "answers": True,
+    "train": {"max_source_tokens", "precision"},
+}
 
 
 class TestSet(NamedTuple):

@@ -6,15 +6,17 @@ import numpy as np
 import pytest
 import torch
 
+from pipeline_lib.commands.adapters import open_adapter
 from pipeline_lib.engine import devices
 from pipeline_lib.engine.checkpoints import read_record, read_state
+from pipeline_lib.engine.peft_format import write_adapter
 from pipeline_lib.jobs.train import train_stage
 from pipeline_lib.modeling import processor
 from pipeline_lib.modeling.adaptation import Adaptation
 from pipeline_lib.modeling.close_calls import CloseCalls
 from pipeline_lib.modeling.generation import generate
 from tests.lessons import CPU, load, toy_rows, toy_run
-from tests.modeling.test_parity import full_adaptation, mixed_rows
+from tests.modeling.test_parity import full_adaptation, mixed_rows, random_lora
 from tests.tiny_models import save_decoder, save_gpt2, save_t5
 
 WIDE = {
@@ -65,6 +67,37 @@ def test_rounded_prompts_lead_to_nearly_the_same_steps(wide, name, gated):
         for decoding in (rounded, exact):
             decoding.keep(torch.tensor(kept))
             decoding.advance(torch.full((len(kept),), 20))
+
+
+@torch.no_grad()
+def test_biases_that_lift_all_scores_do_not_blur_attention(tmp_path):
+    folder = save_decoder(tmp_path, "qwen2", rope_parameters={"rope_type": "default", "rope_theta": 1e12})
+    (exact, tokenizer), (in_bf16, _) = load(folder), load(folder, replace(CPU, precision="bf16"))
+    for backbone in (exact, in_bf16):
+        attention = backbone.model.model.layers[0].self_attn
+        for layer in (attention.q_proj, attention.k_proj):  # in each head, an entry that positions hardly turn
+            layer.weight[3::8], layer.bias[3::8] = 0, 128
+    rows = toy_rows(tokenizer)
+    found, expected = (model.forward(rows, Adaptation()).logits for model in (exact.with_bf16_products(), exact))
+    assert distance(found, expected) < 0.05
+
+    decodings = [model.forward(toy_rows(tokenizer, labelled=False), Adaptation()) for model in (in_bf16, exact)]
+    for _ in range(3):
+        assert distance(*(decoding.logits for decoding in decodings)) < 0.05
+        for decoding in decodings:
+            decoding.advance(torch.arange(20, 28))
+
+
+@pytest.mark.parametrize(("settings", "drafts"), [({}, True), ({"train": {"precision": "fp32"}}, False)])
+def test_evaluate_drafts_with_an_adapter_or_a_whole_model_unless_told_not_to(
+    wide, settings, drafts, tmp_path, monkeypatch
+):
+    monkeypatch.setattr(devices, "has_fast_bf16", lambda: True)
+    backbone, _ = load(wide["t5"])
+    write_adapter(tmp_path, backbone, Adaptation(random_lora(backbone), 0.1), str(wide["t5"]), None)
+    for folder in (tmp_path, wide["t5"]):
+        opened = open_adapter(folder, None, "cpu", settings).backbone
+        assert (opened.embedding.dtype, opened.drafts_in_bf16) == (torch.float32, drafts)
 
 
 def answers_and_rows_read(backbone, rows, monkeypatch, max_tokens):
