@@ -37,7 +37,7 @@ def few_rows(task, part, data_source):
     words = ["apple", "river", "stone", "bird", "music", "market", "red", "blue"]
     texts = [" ".join(words[: length + 1]) for length in range(8)]
     rows = examples_from(texts, ["good", "bad"] * 4, task, "Which?", [])
-    return rows if task == "sst2" else replace(rows, task=rows.task.model_copy(update={"labels": ()}))
+    return rows if task != "scienceqa" else replace(rows, task=rows.task.model_copy(update={"labels": ()}))
 
 
 @pytest.fixture(autouse=True)
@@ -80,3 +80,12 @@ def test_ctranslate2_gives_our_labels_and_our_long_answers(save, tmp_path, capsy
     for ratio in ("evaluation against CTranslate2 in fp32", "CTranslate2 in int8", "oneDNN's fp32 products"):
         assert re.search(rf"{ratio} +\d+\.\d\dx", printed)
     assert re.findall(r"answers equal to its +(.*)", printed) == ["6 of 6"] * 3
+
+
+def test_the_parts_that_look_closer_print_their_figures(tiny_t5, capsys):
+    parts = ["--parts", "overheads", "profile", "memory", "tokenising"]
+    run.main(["--models", str(tiny_t5), "--tasks", "agnews", "--rows", "4", *parts])
+
+    printed = capsys.readouterr().out
+    for figure in (r"task 1's +\d+\.\d\dx", r"training: .* \d+%", "rows of agnews", r"files +\d+\.\d\dx stock"):
+        assert re.search(figure, printed)
