@@ -1,6 +1,7 @@
 """Matrix products, each by the fastest route that PyTorch has on the device."""
 
 from collections.abc import Collection
+from threading import Lock
 from typing import Any
 from weakref import WeakKeyDictionary
 
@@ -17,6 +18,7 @@ _WORTH_ONEDNN = 2**19  # multiplications; a call of oneDNN costs as much as thes
 _LARGEST_COPIED_MODEL = 2**30  # bytes
 _USUAL_ROWS = 64
 
+_changing_settings = Lock()  # or one thread would take another's change for the user's setting, and restore it
 _copies: WeakKeyDictionary[nn.Module, dict[tuple[torch.dtype, bool], tuple[tuple[int, int], Tensor]]] = (
     WeakKeyDictionary()
 )
@@ -61,11 +63,12 @@ def matmul(a: Tensor, b: Tensor) -> Tensor:
     if not (a.is_cpu and a.dtype == torch.float32 and is_large and keeps_fp32_when_allowed_bf16()):
         return a @ b
     settings: Any = torch.backends.mkldnn.matmul  # type: ignore[attr-defined]
-    before, settings.fp32_precision = settings.fp32_precision, "bf16"
-    try:
-        return a @ b
-    finally:
-        settings.fp32_precision = before
+    with _changing_settings:
+        before, settings.fp32_precision = settings.fp32_precision, "bf16"
+        try:
+            return a @ b
+        finally:
+            settings.fp32_precision = before
 
 
 def allow_copies(layers: Collection[nn.Module]) -> None:
@@ -115,7 +118,8 @@ def _weight_for(layer: Any, x: Tensor, *, transposed: bool) -> Tensor:
     weight, copies = weight.T if transposed else weight, _copies.get(layer)
     if copies is None or not _fits_onednn(x):
         return weight.to(x.dtype)
-    form, state = (x.dtype, transposed), (weight.data_ptr(), weight._version)
+    # A model that was loaded under `torch.inference_mode` counts no changes.
+    form, state = (x.dtype, transposed), (weight.data_ptr(), 0 if weight.is_inference() else weight._version)
     if form not in copies or copies[form][0] != state:
         copies[form] = state, torch.ops.mkldnn._reorder_linear_weight(weight.to(x.dtype).contiguous(), _USUAL_ROWS)
     return copies[form][1]

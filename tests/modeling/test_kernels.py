@@ -1,6 +1,9 @@
+from concurrent.futures import ThreadPoolExecutor
+
 import pytest
 import torch
 
+from pipeline_lib.modeling import products
 from pipeline_lib.modeling.kernels import dropout
 from pipeline_lib.modeling.products import allow_copies, apply, linear, matmul
 
@@ -37,6 +40,15 @@ def test_batched_fp32_products_are_not_rounded_and_leave_the_settings_alone():
     assert torch.backends.mkldnn.matmul.fp32_precision == before
 
 
+def test_products_in_several_threads_leave_the_settings_alone(monkeypatch):
+    monkeypatch.setattr(products, "keeps_fp32_when_allowed_bf16", lambda: True)
+    a, before = torch.randn(4, 128, 128), torch.backends.mkldnn.matmul.fp32_precision
+    with ThreadPoolExecutor(4) as threads:
+        for _ in range(20):
+            list(threads.map(matmul, [a] * 8, [a] * 8))
+    assert torch.backends.mkldnn.matmul.fp32_precision == before
+
+
 @pytest.mark.parametrize(("dtype", "error"), [(torch.float32, 1e-5), (torch.bfloat16, 0.05)])
 def test_a_copied_weight_follows_changes_to_its_layer(dtype, error):
     torch.manual_seed(0)
@@ -46,6 +58,13 @@ def test_a_copied_weight_follows_changes_to_its_layer(dtype, error):
         found = apply(layer, x.to(dtype), plus=plus, reused=True)
         torch.testing.assert_close(found, layer(x) + plus, atol=error, rtol=0)
         layer.weight.neg_()
+
+
+@torch.inference_mode()
+def test_a_layer_made_in_inference_mode_can_be_copied():
+    layer, x = torch.nn.Linear(256, 300), torch.randn(5, 256)
+    allow_copies([layer])
+    torch.testing.assert_close(apply(layer, x, reused=True), layer(x))
 
 
 def test_dropout_adds_the_residual_and_passes_its_gradient():
