@@ -23,6 +23,7 @@ from pipeline_lib.methods.parts.lfpt5_format import (
     parse_example,
 )
 from pipeline_lib.methods.parts.pseudo import write_texts
+from pipeline_lib.methods.parts.teachers import Recording
 from pipeline_lib.modeling.adaptation import Adaptation
 from pipeline_lib.spec.schema import FirstDefault
 
@@ -75,8 +76,8 @@ class Lfpt5(Method):
     def begin_task(self, lesson: Lesson) -> None:
         self.train_weights("prompt", self.state["prompt"] if "prompt" in self.state else self._first_prompt(lesson))
         pseudo, usable = lesson.agreed(self._pseudo_samples())
-        # Pseudo-samples never change, so the previous prompt reads them once and need not be kept.
-        self.teacher = dict(zip(pseudo, self.target_log_probs(self.encode(pseudo), self.state), strict=True))
+        self.pseudo = {item: index for index, item in enumerate(pseudo)}
+        self.recorded = Recording(self, self.encode(pseudo), coarse=[False] * len(pseudo))
         if len(self.tasks) > 1:
             self.counts |= {
                 "pseudo_attempts": self.settings.pseudo_attempts * len(self.tasks[:-1]),
@@ -87,7 +88,7 @@ class Lfpt5(Method):
             }
 
     def training_items(self, lesson: Lesson) -> list[Item]:
-        return [*lesson.items, *self.teacher]
+        return [*lesson.items, *self.pseudo]
 
     def optimiser(self, groups: list[dict[str, Any]], weight_decay: float) -> torch.optim.Optimizer:
         from transformers.optimization import Adafactor  # PyTorch's has no fixed rate
@@ -97,8 +98,8 @@ class Lfpt5(Method):
 
     def terms(self, batch: Sequence[Item], step: int) -> dict[str, Term]:
         writing, distilling = self.settings.generation_weight, self.settings.distillation_weight
-        pseudo = [item for item in batch if item in self.teacher]
-        taught = [self.teacher[item] for item in pseudo]
+        pseudo = [item for item in batch if item in self.pseudo]
+        taught = self.recorded.of([self.pseudo[item] for item in pseudo])
         return {
             "ce": Term(self.encode(batch), 1 - distilling),
             "generation": Term([self._generation_view(item) for item in batch if writing], (1 - distilling) * writing),

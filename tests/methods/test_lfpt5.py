@@ -59,9 +59,9 @@ def test_a_real_model_learns_to_write_usable_examples_of_texts_with_sentences_an
     method.tasks.append(course.samples[1].task)
     with torch.no_grad():
         method.begin_task(course.lesson(1))
-    assert len({item.example.label for item in method.teacher}) >= 2
-    assert any(":" in item.example.text for item in method.teacher)
-    usable = len(method.teacher)
+    assert len({item.example.label for item in method.pseudo}) >= 2
+    assert any(":" in item.example.text for item in method.pseudo)
+    usable = len(method.pseudo)
     assert usable >= 24, f"only {usable} of 32 attempts were usable"
 
 
@@ -109,7 +109,7 @@ def test_the_samples_whose_label_the_previous_prompt_finds_likeliest_are_kept(co
         [row] = previous.tokenizer.rows(previous.tasks[0], [text], ["red"])
         return torch.nn.functional.cross_entropy(logits(previous, [row]).float().cpu(), torch.tensor(row.target))
 
-    assert [item.example.text for item in method.teacher] == sorted(texts, key=loss)[:2] != texts[:2]
+    assert [item.example.text for item in method.pseudo] == sorted(texts, key=loss)[:2] != texts[:2]
 
 
 def test_later_tasks_take_smaller_steps(plan, tiny_t5):
@@ -122,7 +122,7 @@ def test_later_tasks_take_smaller_steps(plan, tiny_t5):
 def test_distillation_adds_no_noise_under_dropout(plan, tiny_t5, monkeypatch):
     monkeypatch.setattr("pipeline_lib.methods.lfpt5.write_texts", lambda _, tasks, **__: WRITTEN[: len(tasks)])
     course = plan(tiny_t5, "lfpt5", tasks=2, train={"steps": 1, "batch_size": 12, "dropout": True}).train()
-    assert len(course.last.teacher) == 4
+    assert len(course.last.pseudo) == 4
     assert abs(course.histories[1].loss_distillation[0]) < (1e-4 if course.in_fp32 else 0.02)
 
 
@@ -155,9 +155,10 @@ def test_distillation_starts_at_zero_and_its_teacher_is_the_previous_prompt(scri
     assert (first == 0).all()
     assert abs(second[0]) < (1e-5 if scripted.in_fp32 else 0.02)
     assert second[1] > 1e-4
-    teacher = scripted.last.teacher
-    previous = logits(scripted.methods[0], scripted.last.encode(list(teacher)))
-    assert_same_logits(torch.cat(list(teacher.values())).to(previous.dtype), previous.log_softmax(-1))
+    recorded = scripted.last.recorded
+    previous = logits(scripted.methods[0], scripted.last.encode(list(scripted.last.pseudo)))
+    taught = torch.cat(recorded.of(range(len(recorded.rows))))
+    assert_same_logits(taught.to(previous.dtype), previous.log_softmax(-1))
 
 
 def test_the_loss_is_weighted_as_published(scripted):
@@ -208,6 +209,6 @@ def test_a_model_that_can_write_examples_yields_usable_ones(plan, tiny_t5, tmp_p
     transformers.AutoTokenizer.from_pretrained(tiny_t5).save_pretrained(tmp_path)
 
     course = plan(tmp_path, {"name": "lfpt5", "pseudo_attempts": 64, "pseudo_per_class": 2}, tasks=2).train()
-    pseudo = [replace(item.example, row=0) for item in course.last.teacher]
+    pseudo = [replace(item.example, row=0) for item in course.last.pseudo]
     assert Counter(example.label for example in pseudo) == {"red": 2, "green": 2}
     assert course.records[1].counts["pseudo_samples"] == 4

@@ -38,10 +38,9 @@ def divergence(teachers: Sequence[Tensor | TopTokens], log_probs: Tensor) -> Ten
     lengths = [len(teacher.tokens if isinstance(teacher, TopTokens) else teacher) for teacher in teachers]
     total = log_probs.new_zeros(())
     for teacher, own in zip(teachers, log_probs.split(lengths), strict=True):
-        pair = (
-            (_coarsened(own, teacher.tokens), teacher.log_probs) if isinstance(teacher, TopTokens) else (own, teacher)
-        )
-        total = total + torch.nn.functional.kl_div(*pair, reduction="sum", log_target=True)
+        found = _coarsened(own, teacher.tokens) if isinstance(teacher, TopTokens) else own
+        taught = teacher.log_probs if isinstance(teacher, TopTokens) else teacher
+        total = total + torch.nn.functional.kl_div(found, taught, reduction="sum", log_target=True)
     return total
 
 
