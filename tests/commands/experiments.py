@@ -64,17 +64,18 @@ def finish(plan, stages=None):
         if not path.exists() and graph.can_make(path):
             _DATA_JOBS[type(job)](job)
     for run in plan.runs:
-        for stage, evaluation in list(zip(run.stages, run.evaluations, strict=True))[:stages]:
+        evaluations = {evaluation.stage.key: evaluation for evaluation in run.evaluations}
+        for stage in run.stages[:stages]:
             if not Inventory().record(stage):
                 train_stage(stage)
-            if not Inventory().is_complete(evaluation):
+            if (evaluation := evaluations.get(stage.key)) and not Inventory().is_complete(evaluation):
                 evaluate_stage(evaluation)
     return plan.runs[0]
 
 
-def stored_answers(run, task, stage=-1):
+def stored_answers(run, task, stage=-1, column="prediction"):
     [scoring] = [scoring for scoring in run.evaluations[stage].scorings if scoring.task == task]
-    return pd.read_parquet(scoring.predictions)["prediction"].tolist()
+    return pd.read_parquet(scoring.predictions)[column].tolist()
 
 
 def texts_of(task):

@@ -4,6 +4,7 @@ from pipeline_lib.spec.registry import registry
 
 HOSTS = [name for name, method in registry().items() if not method.is_modifier]
 _SMALL = {"prompt_tokens": 4, "pseudo_attempts": 2, "pseudo_tokens": 16, "pseudo_least": 1, "generator_steps": 1}
+_SMALL |= {"random_features": 256}
 
 
 def small(name):

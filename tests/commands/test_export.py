@@ -79,7 +79,8 @@ def test_every_single_adapter_keeps_its_logits(tiny_t5, name):
 @pytest.mark.parametrize(
     ("method", "reason"),
     [
-        (small("zeroshot"), "trains nothing"),
+        (small("zeroshot"), "trains no weights"),
+        (small("prototypes"), "trains no weights"),
         (small("pertask"), "must be told which"),
         (small("gainlora"), "for each input"),
         (small("epi"), "prompts or prefixes"),

@@ -39,7 +39,9 @@ def test_every_method_labels_a_file_as_it_was_scored(tiny_llama, name):
     found = read_csv("out.csv")
     assert found["text"].tolist() == texts_of("colours")
     assert normalised(found["prediction"]) == normalised(stored_answers(run, "colours"))
-    assert len(set(found["prediction"])) > 1
+    confidences = found["confidence"].astype(float).tolist()
+    assert confidences == pytest.approx(stored_answers(run, "colours", column="confidence"), abs=1e-4)
+    assert len(set(confidences)) > 1
 
 
 def test_answers_are_spelled_as_labels_and_others_are_marked(tiny_llama):

@@ -19,6 +19,7 @@ HOSTS = [name for name, method in registry().items() if not method.is_modifier]
 MODIFIERS = [name for name, method in registry().items() if method.is_modifier]
 SMALL_SETTINGS = {
     "lfpt5": {"prompt_tokens": 12, "pseudo_attempts": 4, "pseudo_tokens": 24},
+    "prototypes": {"random_features": 128},
     "recall": {"probes": 20, "cooldown": 0},
 }
 
