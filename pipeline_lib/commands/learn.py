@@ -1,11 +1,12 @@
 """`cgcl learn`: one table in and one folder out, with no experiment."""
 
 from collections.abc import Sequence
+from contextlib import nullcontext
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, get_args
 
-from pipeline_lib.commands.outputs import check_empty_folder
+from pipeline_lib.commands.outputs import check_empty_folder, filling
 from pipeline_lib.data.examples import ExampleSet
 from pipeline_lib.data.in_memory import following, next_name, refuse_unlearnable
 from pipeline_lib.data.model_config import model_family
@@ -67,7 +68,8 @@ def learn_table(
     known = {label for task in learner.tasks.values() if task.grows for label in task.labels}
     result = learner.learn_rows(rows, held_out, shows_progress=True)
     check_empty_folder(out)  # much time may have passed
-    learner.save(out)
+    with filling(out) if out.exists() else nullcontext(out) as place:  # it may be a mount, or the working folder
+        learner.save(place)
     return "\n".join([_learnt(learner, known), f"Wrote {out}", _how_it_did(result, held_out)])
 
 

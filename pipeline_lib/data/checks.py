@@ -69,7 +69,7 @@ def check_other_task(test: ExampleSet, trained: str, keys: set[str], *, are_ship
 
 
 def check_labels(task: Task) -> None:
-    rule = "answers are compared without case and punctuation. Give other names under label_names"
+    rule = "answers are compared without case and punctuation. Rename it in the rows, or under a task's label_names"
     labels: dict[str, str] = {}
     for label in task.labels:
         if not (answer := normalise(label)):

@@ -1,6 +1,6 @@
 """A task's rows, and the Parquet file that holds them between jobs."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -73,6 +73,11 @@ class ExampleSet:
             for row in table.to_pylist()
         ]
         return cls(Task.model_validate_json(about[b"task"]), Origin.model_validate_json(about[b"origin"]), examples)
+
+
+def distinct(examples: Iterable[Example]) -> list[Example]:
+    """A repeated row says nothing new, and its twin would give it away when it is left out."""
+    return list({(" ".join(row.text.casefold().split()), row.label): row for row in examples}.values())
 
 
 def spelt_alike(samples: Sequence[ExampleSet], learnt: Sequence[Task]) -> list[ExampleSet]:

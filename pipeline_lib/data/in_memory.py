@@ -76,13 +76,16 @@ def following(rows: ExampleSet, learnt: Sequence[Task]) -> ExampleSet:
     return ExampleSet(task, rows.origin, examples)
 
 
-def refuse_unlearnable(method: Declaration, task: Task, learnt: Sequence[Task]) -> None:
+def refuse_unlearnable(
+    method: Declaration, task: Task, learnt: Sequence[Task], *, may_stay_alone: bool = False
+) -> None:
+    """With `may_stay_alone`, any method may learn a first batch, since an only task needs no name."""
     if task.is_written and method.needs_labels:
         raise UserError(
             f"method {method.name} {method.needs_labels}, and task {task.name!r} has written answers, not labels. "
             "Learn it with a language model and another method, such as inclora+recall"
         )
-    if task.grows and method.needs_task_id:
+    if task.grows and method.needs_task_id and (learnt or not may_stay_alone):
         raise UserError(
             f"method {method.name} must be told which task a row is from, so it cannot grow one set of labels. "
             "Name the task with --task, or in Python with task="

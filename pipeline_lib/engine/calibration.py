@@ -14,12 +14,14 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from pipeline_lib.data.examples import Example
+from pipeline_lib.data.examples import Example, distinct
 from pipeline_lib.data.fields import free_spans
 from pipeline_lib.engine.answering import answer_texts
-from pipeline_lib.engine.confidence import NOTE, Calibration, evidence, vectors_of
+from pipeline_lib.engine.confidence import RankingCalibration, evidence, vectors_of
 from pipeline_lib.engine.devices import Devices
 from pipeline_lib.methods.base import Item, Method
+from pipeline_lib.methods.parts.class_statistics import left_out_cosines
+from pipeline_lib.spec.records import CONFIDENCE_NOTE
 from pipeline_lib.spec.task import Task, is_ranked
 
 _FEWEST_ROWS, _MOST_ROWS = 10, 4096
@@ -34,21 +36,21 @@ _WORD = re.compile(r"\S{1,12}\s*")  # in scripts without spaces, a run of charac
 
 def calibrate(method: Method, items: Sequence[Item], devices: Devices) -> None:
     """Add to the method's notes, for tasks whose labels are ranked by default."""
-    for task in {Calibration.key(item.task): item.task for item in items}.values():
-        own = [item for item in items if Calibration.key(item.task) == Calibration.key(task)]
+    for task in {item.task.label_set: item.task for item in items}.values():
+        own = [item for item in items if item.task.label_set == task.label_set]
         if not is_ranked(task, "auto") or method.classify(task, [own[0].example.text]) is not None:
             continue
         if calibration := _calibrated(method, task.among(method.tasks), own, devices):
-            method.notes.setdefault(NOTE, {})[Calibration.key(task)] = calibration.note()
+            method.notes.setdefault(CONFIDENCE_NOTE, {})[task.label_set] = calibration.note()
 
 
-def _calibrated(method: Method, task: Task, items: Sequence[Item], devices: Devices) -> Calibration | None:
-    earlier, taught = Calibration.of(method, task), {item.task.name: item.task for item in items}.values()
+def _calibrated(method: Method, task: Task, items: Sequence[Item], devices: Devices) -> RankingCalibration | None:
+    earlier, taught = RankingCalibration.of(method, task), {item.task.name: item.task for item in items}.values()
     labels = list(dict.fromkeys([*(earlier.labels if earlier else ()), *(y for own in taught for y in own.labels)]))
     if not set(task.labels) <= set(labels):  # the set was begun without calibration, and its rows are gone
         return None
     random, places = Random(method.seed_for("calibration")), {label: place for place, label in enumerate(labels)}
-    examples = _spread([item.example for item in items], random)
+    examples = _spread(distinct(item.example for item in items), random)
     vectors = vectors_of(method, task, [example.text for example in examples])
     classes = torch.tensor([places[example.label] for example in examples])
     calibration = _with_rows(earlier, labels, vectors, classes)
@@ -57,10 +59,7 @@ def _calibrated(method: Method, task: Task, items: Sequence[Item], devices: Devi
         return calibration if task.grows else None
 
     def cosines_without(rows: Tensor, asked: Tensor) -> Tensor:
-        """Of each vector that is asked, with the means as they would be without one of the rows."""
-        own = classes[rows, None]
-        others = calibration.means[own[:, 0]] * calibration.rows[own] - vectors[rows]
-        return calibration.cosines(asked).scatter(1, own, torch.cosine_similarity(asked, others)[:, None])
+        return left_out_cosines(asked, vectors[rows], classes[rows], calibration.means, calibration.rows)
 
     usual = cosines_without(usable, vectors[usable]).amax(1).quantile(_UNUSUAL_SHARE)
     calibration.usual[classes] = usual
@@ -84,7 +83,9 @@ def _spread(examples: Sequence[Example], random: Random) -> list[Example]:
     return [*shuffled[:_MOST_ROWS], *rare.values()]
 
 
-def _with_rows(earlier: Calibration | None, labels: list[str], vectors: Tensor, classes: Tensor) -> Calibration:
+def _with_rows(
+    earlier: RankingCalibration | None, labels: list[str], vectors: Tensor, classes: Tensor
+) -> RankingCalibration:
     """The earlier labels come first. A new one is given their usual cosine, until it has its own."""
     rows = torch.bincount(classes, minlength=len(labels))
     sums = torch.zeros(len(labels), vectors.shape[1]).index_add_(0, classes, vectors)
@@ -94,7 +95,9 @@ def _with_rows(earlier: Calibration | None, labels: list[str], vectors: Tensor, 
         rows[old] += earlier.rows
         sums[old] += earlier.means * earlier.rows[:, None]
         usual[old] = earlier.usual
-    return Calibration(labels, rows, sums / rows.clamp(min=1)[:, None], usual, earlier.weights if earlier else None)
+    return RankingCalibration(
+        labels, rows, sums / rows.clamp(min=1)[:, None], usual, earlier.weights if earlier else None
+    )
 
 
 def _thinned(task: Task, text: str, random: Random) -> str:
@@ -109,7 +112,7 @@ def _uncalibrated(method: Method) -> Method:
     """Settings for prediction are no part of a stage's identity, so they must leave no trace in its notes."""
     plain, fields = copy(method), method.Settings.model_fields
     plain.settings = method.settings.model_copy(update={key: fields[key].default for key in method.prediction_settings})
-    plain.notes = {key: note for key, note in method.notes.items() if key != NOTE}
+    plain.notes = {key: note for key, note in method.notes.items() if key != CONFIDENCE_NOTE}
     return plain
 
 

@@ -16,17 +16,18 @@ from torch import Tensor
 
 from pipeline_lib.data.fields import free_spans
 from pipeline_lib.methods.base import Method
+from pipeline_lib.methods.parts.class_statistics import cosines
 from pipeline_lib.modeling.text_vectors import text_vectors
+from pipeline_lib.spec.records import CONFIDENCE_NOTE
 from pipeline_lib.spec.task import Task
 
-NOTE = "confidence"
 _CHARACTERS_READ = 2000  # of each field
 _FADING = 0.15  # how far below the least usual cosine familiarity reaches 0
 _LARGEST_LOGIT = 12.0  # nearer to 1, a probability in fp32 is mostly rounding
 
 
 @dataclass
-class Calibration:
+class RankingCalibration:
     """What a method's notes keep for one set of labels."""
 
     labels: list[str]
@@ -38,14 +39,9 @@ class Calibration:
     weights: Tensor | None
     """a, b and c, once there have been enough rows to fit them."""
 
-    @staticmethod
-    def key(task: Task) -> str:
-        """All batches of a growing set share one."""
-        return "" if task.grows else task.name
-
     @classmethod
     def of(cls, method: Method, task: Task) -> Self | None:
-        if not (note := method.notes.get(NOTE, {}).get(cls.key(task))):
+        if not (note := method.notes.get(CONFIDENCE_NOTE, {}).get(task.label_set)):
             return None
         table = torch.from_numpy(np.frombuffer(b64decode(note["table"]), "<f2").astype(np.float32))
         table, weights = table.view(len(note["labels"]), -1), note["weights"] and torch.tensor(note["weights"])
@@ -60,22 +56,19 @@ class Calibration:
             "weights": None if self.weights is None else self.weights.tolist(),
         }
 
-    def cosines(self, vectors: Tensor) -> Tensor:
-        return vectors @ torch.nn.functional.normalize(self.means).T
-
     def confidences(self, vectors: Tensor, labels: Tensor, probabilities: Tensor) -> Tensor:
         """(texts, top) for each text's ranked labels. They never rise along a ranking, and sum to at most 1."""
         assert self.weights is not None
-        cosines = self.cosines(vectors)
-        familiarity = (1 + (cosines - self.usual).amax(1, keepdim=True) / _FADING).clamp(0, 1)
-        chances = (evidence(cosines, labels, probabilities) @ self.weights.double()).sigmoid().cummin(1).values
+        closeness = cosines(vectors, self.means)
+        familiarity = (1 + (closeness - self.usual).amax(1, keepdim=True) / _FADING).clamp(0, 1)
+        chances = (evidence(closeness, labels, probabilities) @ self.weights.double()).sigmoid().cummin(1).values
         return familiarity * chances.minimum(1 - (chances.cumsum(1) - chances)).clamp(min=0)
 
 
-def evidence(cosines: Tensor, labels: Tensor, probabilities: Tensor) -> Tensor:
+def evidence(closeness: Tensor, labels: Tensor, probabilities: Tensor) -> Tensor:
     """(texts, top, 3): the logit of each ranked label's probability, its lead in cosine over the others, and 1."""
-    own = cosines.gather(1, labels)
-    nearest, second = torch.nn.functional.pad(cosines, (0, 1)).topk(2).values.split(1, dim=1)
+    own = closeness.gather(1, labels)
+    nearest, second = torch.nn.functional.pad(closeness, (0, 1)).topk(2).values.split(1, dim=1)
     margins = (own - torch.where(own == nearest, second, nearest)).double()
     logits = probabilities.clamp(torch.finfo(torch.float64).tiny, 1).logit().clamp(max=_LARGEST_LOGIT)
     return torch.stack([logits, margins, torch.ones_like(margins)], -1)
@@ -94,7 +87,7 @@ def with_confidences(
     method: Method, task: Task, texts: Sequence[str], rankings: Sequence[Sequence[tuple[str, float]]]
 ) -> list[tuple[tuple[str, float], ...]]:
     """Each text's ranking with confidences in place of probabilities, if these labels were calibrated."""
-    calibration = Calibration.of(method, task)
+    calibration = RankingCalibration.of(method, task)
     if not calibration or calibration.weights is None or not set(task.labels) <= set(calibration.labels):
         return list(map(tuple, rankings))
     places = {label: place for place, label in enumerate(calibration.labels)}

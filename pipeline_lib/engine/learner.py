@@ -109,7 +109,11 @@ class Learner:
             raise UserError(unknown("device", device, get_args(Device)))
         setup = saved.record.stage.model_copy(update={"compute": compute or Compute(), "device": device})
         folder = base_model_folder(saved.checkpoint, saved.record, saved.model)
-        learner = cls.of(setup, folder, open_devices(device, precision or setup.train.precision, alone=True))
+        devices, machine = open_devices(device, precision or setup.train.precision, alone=True), saved.record.machine
+        # A run keeps its precision, except that a GPU's bf16 would be slow on a CPU.
+        if not precision and devices.device.type == machine.device == "cpu":
+            devices = open_devices(device, machine.precision, alone=True)
+        learner = cls.of(setup, folder, devices)
         learner.restore(saved.checkpoint, saved.record)
         return learner
 
@@ -147,7 +151,7 @@ class Learner:
             raise UserError(f"the share of rows to hold out is at least 0 and less than 1, and cannot be {held_out!r}")
         if method.is_joint and len(self._samples) < len(self.tasks):
             raise UserError(f"{method.title} trains on the rows of all tasks so far, and a folder keeps none")
-        refuse_unlearnable(method, rows.task, method.tasks)
+        refuse_unlearnable(method, rows.task, method.tasks, may_stay_alone=True)
         [rows] = spelt_alike([rows], method.tasks)
         texts, answers = [row.text for row in rows.examples], [row.label for row in rows.examples]
         self.check(rows.task, texts, learnt=False, answers=answers)

@@ -157,11 +157,15 @@ class Method(Declaration):
         """(texts, task.labels): each label's confidence, if the method classifies without asking the model to write."""
         return None
 
+    def rows_to_read(self, task: Task, texts: Sequence[str]) -> list[TokenRow]:
+        """A method whose `classify` reads a text in another form gives that form here, for `shortened`."""
+        return self.tokenizer.rows(task, texts)
+
     def shortened(self, task: Task, texts: Sequence[str]) -> list[bool]:
         """Which of these texts it cannot read whole. Those that `encode` has met are not tokenised again."""
         known = self._shortened
         unread = [text for text in texts if (task.name, text) not in known]
-        fresh = dict(zip(unread, self.tokenizer.rows(task, unread), strict=True))
+        fresh = dict(zip(unread, self.rows_to_read(task, unread), strict=True))
         return [fresh[text].shortened if text in fresh else known[task.name, text] for text in texts]
 
     def prediction_states(self) -> list[State]:

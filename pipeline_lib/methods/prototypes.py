@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Sequence
 from dataclasses import asdict, replace
 from typing import TYPE_CHECKING, cast
@@ -11,18 +10,20 @@ from pydantic import Field
 
 from pipeline_lib.data.plain_text import plain_text
 from pipeline_lib.errors import UserError
-from pipeline_lib.methods.base import Item, Lesson, Method
+from pipeline_lib.methods.base import Lesson, Method
 from pipeline_lib.methods.deferred import torch
-from pipeline_lib.methods.parts.calibration import Calibration
-from pipeline_lib.methods.parts.class_statistics import ClassStatistics
+from pipeline_lib.methods.parts.calibration import ScoreCalibration
+from pipeline_lib.methods.parts.class_statistics import ClassStatistics, cosines, left_out_cosines
 from pipeline_lib.methods.parts.discriminant import Discriminant
 from pipeline_lib.methods.parts.fourier import fourier_features, random_directions
+from pipeline_lib.methods.parts.growing import in_words
 from pipeline_lib.methods.parts.ordinary_texts import ORDINARY_TEXTS
 from pipeline_lib.spec.task import Task, label_key
 
 if TYPE_CHECKING:
     from torch import Tensor
 
+    from pipeline_lib.data.tokenization import TokenRow
     from pipeline_lib.modeling.encoder import Encoder
 
 _TEXTS_AT_ONCE = 4096
@@ -54,6 +55,8 @@ class Prototypes(Method):
         return True
 
     def end_task(self, lesson: Lesson) -> None:
+        from pipeline_lib.data.examples import distinct
+
         task = self.tasks[-1]
         scope, labels = self._scope(task), task.among(self.tasks).labels
         assert scope
@@ -61,10 +64,11 @@ class Prototypes(Method):
         earlier = ClassStatistics(**{key: self.state.get(f"{scope}.{key}", none).cpu() for key, none in empty.items()})
         ordinary = self._pooled(task, ORDINARY_TEXTS)
         self.state.setdefault("centres", ordinary.mean(1).to(self.model.device))
-        texts, row_labels = _distinct(lesson.items)
+        examples = distinct(item.example for item in lesson.items)
+        texts, row_labels = [row.text for row in examples], [row.label for row in examples]
         named = [label for label in labels[len(earlier.counts) :] if self.settings.names_as_rows and _is_name(label)]
         points = torch.cat(
-            [self._points(self._pooled(task, part)) for part in (list(map(_in_words, named)), texts) if part]
+            [self._points(self._pooled(task, part)) for part in (list(map(in_words, named)), texts) if part]
         )
         numbers = {label: number for number, label in enumerate(labels)}
         classes = torch.tensor([numbers[label] for label in (*named, *row_labels)])
@@ -90,21 +94,24 @@ class Prototypes(Method):
         asked = torch.tensor([numbers.get(label_key(label), -1) for label in task.labels])
         features = self._features(self._points(self._pooled(task, texts)))
         scores = (features @ weights[asked].T + biases[asked]).masked_fill(asked < 0, -torch.inf)
-        return Calibration(**self.notes[scope]).confidences(scores, _cosines(features, means).amax(1))
+        return ScoreCalibration(**self.notes[scope]).confidences(scores, cosines(features, means).amax(1))
 
-    def shortened(self, task: Task, texts: Sequence[str]) -> list[bool]:
-        return [plain_text(task, text) in self._too_long for text in texts]
+    def rows_to_read(self, task: Task, texts: Sequence[str]) -> list[TokenRow]:
+        """Without the prompt, which would be the same for all."""
+        prefix = self.settings.prefix if self.model.family == "encoder" else ""
+        bare = Task(name=task.name, header=prefix, labels=(), suffix="")
+        bare = bare.model_copy(update={"fields": task.fields}) if len(task.fields) > 1 else bare
+        return self.tokenizer.rows(bare, [plain_text(task, text) for text in texts])
 
     def _calibrate(
         self, scope: str, discriminant: Discriminant, points: Tensor, classes: Tensor, unrelated: Tensor, growth: float
     ) -> None:
         """On new rows, each as if it alone had not been learnt."""
         features, means = self._features(points), discriminant.means
-        scores, cosines = discriminant.left_out_scores(features, classes), _cosines(features, means)
-        others = discriminant.counts[classes, None] * means[classes] - features
-        cosines[torch.arange(len(classes)), classes] = torch.cosine_similarity(features, others)
-        calibration = Calibration(**self.notes.get(scope, {})).with_scores(scores, classes, growth)
-        calibration = calibration.with_closeness(cosines.amax(1), _cosines(self._features(unrelated), means).amax(1))
+        scores = discriminant.left_out_scores(features, classes)
+        closeness = left_out_cosines(features, features, classes, means, discriminant.counts).amax(1)
+        calibration = ScoreCalibration(**self.notes.get(scope, {})).with_scores(scores, classes, growth)
+        calibration = calibration.with_closeness(closeness, cosines(self._features(unrelated), means).amax(1))
         self.notes[scope] = asdict(calibration)
         if len(classes) and len(means) > 1:
             accuracy = 100 * int((scores.argmax(1) == classes).sum()) / len(classes)
@@ -126,17 +133,13 @@ class Prototypes(Method):
         return {key: number for number, key in enumerate(keys)}
 
     def _pooled(self, task: Task, texts: Sequence[str]) -> Tensor:
-        """(layers, texts, width), each of length 1. The model reads no prompt, which would be the same for all."""
-        is_encoder = self.model.family == "encoder"
-        bare = Task(name=task.name, header=self.settings.prefix if is_encoder else "", labels=(), suffix="")
-        bare = bare.model_copy(update={"fields": task.fields}) if len(task.fields) > 1 else bare
-        plain, parts = [plain_text(task, text) for text in texts], []
-        self._too_long: set[str] = set()  # `shortened` asks about the texts that were read last
-        for start in range(0, len(plain), _TEXTS_AT_ONCE):
-            part = plain[start : start + _TEXTS_AT_ONCE]
-            rows = self.tokenizer.rows(bare, part)
-            self._too_long.update(text for text, row in zip(part, rows, strict=True) if row.shortened)
-            if is_encoder:
+        """(layers, texts, width), each of length 1."""
+        parts, self._shortened = [], {}  # of the last texts only, or it would grow with every prediction
+        for start in range(0, len(texts), _TEXTS_AT_ONCE):
+            part = texts[start : start + _TEXTS_AT_ONCE]
+            rows = self.rows_to_read(task, part)
+            self._shortened.update(((task.name, text), row.shortened) for text, row in zip(part, rows, strict=True))
+            if self.model.family == "encoder":
                 parts.append(torch.stack(cast("Encoder", self.model).pooled_states(rows)).cpu())
             else:
                 end = self.tokenizer.target("")[-1:]  # stands in for a text without tokens
@@ -154,20 +157,5 @@ class Prototypes(Method):
         return fourier_features(points, directions)
 
 
-def _distinct(items: Sequence[Item]) -> tuple[list[str], list[str]]:
-    """The texts and labels. A repeated row says nothing new, and its twin would give it away when it is left out."""
-    rows = {(" ".join(item.example.text.casefold().split()), item.example.label): item.example for item in items}
-    return [example.text for example in rows.values()], [example.label for example in rows.values()]
-
-
 def _is_name(label: str) -> bool:
     return not (label.isascii() and len(label) == 1) and any(map(str.isalpha, label))
-
-
-def _in_words(label: str) -> str:
-    """`card_arrival` and `CardArrival` as a text would have them."""
-    return re.sub(r"_+|(?<=[a-z])(?=[A-Z][a-z])", " ", label)
-
-
-def _cosines(features: Tensor, means: Tensor) -> Tensor:
-    return features @ torch.nn.functional.normalize(means, dim=1).T

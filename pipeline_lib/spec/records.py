@@ -17,6 +17,7 @@ RECORD_FILE = "stage.json"
 WEIGHTS_FILE = "state.safetensors"
 HISTORY_FILE = "history.csv"
 ERASED_NOTE = "erased_tasks"
+CONFIDENCE_NOTE = "confidence"
 _OFF_LABEL_SHARE, _ROWS_TO_TELL_A_CONSTANT, _MISSES_TO_TELL_A_CONSTANT = 0.9, 10, 5
 
 

@@ -69,6 +69,11 @@ class Task(Schema):
     def is_written(self) -> bool:
         return not self.labels
 
+    @property
+    def label_set(self) -> str:
+        """The name of its set of labels, which all batches of a growing set share."""
+        return "" if self.grows else self.name
+
     def answer_limit(self, general: int | None) -> int:
         """The smaller of the task's own limit and the experiment's."""
         return min(filter(None, (self.max_answer_tokens, general)), default=ANSWER_TOKENS)

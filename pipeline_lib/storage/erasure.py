@@ -5,6 +5,7 @@ import re
 from collections.abc import Sized
 from contextlib import suppress
 from pathlib import Path
+from typing import Any
 
 from pipeline_lib.data.examples import ExampleSet
 from pipeline_lib.data.overlap import text_keys
@@ -17,13 +18,21 @@ from pipeline_lib.scoring.stored import written_scores
 from pipeline_lib.spec.data_jobs import erased_keys
 from pipeline_lib.spec.identity import digest, slug
 from pipeline_lib.spec.plan import Plan
-from pipeline_lib.spec.records import ERASED_NOTE, RECORD_FILE, EvaluationRecord
+from pipeline_lib.spec.records import CONFIDENCE_NOTE, ERASED_NOTE, RECORD_FILE, EvaluationRecord
 from pipeline_lib.spec.store import Store
+from pipeline_lib.spec.task import Task
 
 
 def excerpt_mark(task: str) -> str:
     """A report puts this comment before and after each quotation of a task's texts, so that they can be found."""
     return f"<!-- texts {digest(task)} -->"
+
+
+def _without_text_vectors(notes: dict[str, Any], task: Task) -> dict[str, Any]:
+    """A label's mean of token embeddings gives away the words of its rows. No training depends on it."""
+    if task.label_set not in (calibrations := notes.get(CONFIDENCE_NOTE, {})):
+        return notes
+    return notes | {CONFIDENCE_NOTE: {name: note for name, note in calibrations.items() if name != task.label_set}}
 
 
 class Erasure:
@@ -45,6 +54,8 @@ class Erasure:
                 notes = record.stage.method.build().without_texts(record.notes, names.index(task), task)
                 if notes != record.notes:
                     notes |= {ERASED_NOTE: [*notes.get(ERASED_NOTE, []), task]}
+                notes = _without_text_vectors(notes, record.tasks[names.index(task)])
+                if notes != record.notes:
                     self.records[file] = record.model_copy(update={"notes": notes})
         if task not in known:
             raise UserError(f"--rows: {unknown('task', task, sorted(filter(None, known)))}")

@@ -3,6 +3,7 @@
 import csv
 import random
 import shutil
+from contextlib import chdir
 from pathlib import Path
 
 import pytest
@@ -13,6 +14,7 @@ from pipeline_lib.engine.checkpoints import read_record, read_state
 from pipeline_lib.jobs.model_checks import check_models
 from pipeline_lib.spec.config_file import load_experiment
 from pipeline_lib.spec.plan import Plan
+from pipeline_lib.spec.records import CONFIDENCE_NOTE
 from tests.commands.experiments import CONFIG, cgcl, finish, read_csv, stored_answers, texts_of, write_experiment
 from tests.tiny_encoders import save_encoder
 
@@ -112,6 +114,60 @@ def test_an_encoder_runs_in_an_experiment_and_a_stage_goes_on(encoder):
     assert Learner.load("more").predict(rows(WORDS[:1], 1, seed=1)[0]) == ["On apple"]
 
 
+def test_a_language_models_class_incremental_stage_goes_on_and_its_erased_rows_leave_no_vectors(tiny_llama):
+    changes = {"scenario": "class_incremental", "score_after": "last_task"}
+    run = finish(write_experiment(tiny_llama, "inclora+recall", **changes))
+    more = table("more.csv", (["apple apple", "red river"], ["fruit", "RED"]))
+    for out, source in {"by-file": CONFIG, "by-folder": run.stages[-1].checkpoint.parent}.items():
+        assert "Labels: 1 new, 6 in all" in cgcl("learn", more, "--from", source, "--set", "steps=2", "--out", out)
+    torch.testing.assert_close(read_state(Path("by-file"), "cpu"), read_state(Path("by-folder"), "cpu"), atol=0, rtol=0)
+    [found] = Learner.load("by-file").predict_with_confidence(["red stone"], top=9)
+    assert {label for label, _ in found.ranking} == {"red", "green", "very blue", "good", "very bad", "fruit"}
+
+    assert all(read_record(stage.checkpoint).notes[CONFIDENCE_NOTE] for stage in run.stages)
+    cgcl("clean", "--rows", "colours")
+    assert [read_record(stage.checkpoint).notes for stage in run.stages] == [{CONFIDENCE_NOTE: {}}] * 2
+    assert Learner.load(run.stages[-1].checkpoint).predict(texts_of("reviews")) == stored_answers(run, "reviews")
+
+
+def test_evaluate_scores_a_folder_as_it_predicts(encoder):
+    write_experiment(encoder, SMALL)
+    options = ("--text", "body", "--model", encoder, "--set", "random_features=256")
+    cgcl("learn", "colours-train.csv", *options, "--out", "first")
+    cgcl("learn", "reviews-train.csv", "--text", "body", "--from", "first", "--out", "both")
+    cgcl("evaluate", "--adapter", "both", "--config", CONFIG, "--tasks", "colours,reviews", "--out", "out.csv")
+    expected = Learner.load("both").predict(texts_of("colours") + texts_of("reviews"))
+    assert read_csv("out.csv")["prediction"].tolist() == expected
+    assert len(set(expected)) > 1
+
+
+def test_long_texts_are_counted_and_a_lone_numbered_row_is_learnt(encoder):
+    texts, labels = rows(WORDS[:2])
+    texts[3:5] = ["apple " * 900, "Apple " * 900]
+    options = ("--model", encoder, "--set", "random_features=256", "--out", "first")
+    assert "Texts shortened: 2" in cgcl("learn", table("long.csv", (texts, labels)), *options)
+    lone = table("lone.csv", (["stone stone stone"], ["7"]))
+    assert "too few rows" in cgcl("learn", lone, "--from", "first", "--out", "second")
+    found = Learner.load("second").predict_with_confidence(["stone stone stone", "river " * 900])
+    assert [(each.answer, each.shortened) for each in found] == [("7", False), ("On river", True)]
+
+
+def test_an_empty_working_folder_is_filled_and_not_replaced(encoder):
+    first = Path(table("first.csv", rows(WORDS[:2]))).absolute()
+    Path("empty").mkdir()
+    with chdir("empty"):
+        cgcl("learn", first, "--model", encoder, "--set", "random_features=256", "--out", ".")
+        assert sorted(path.name for path in Path().iterdir()) == ["history.csv", "stage.json", "state.safetensors"]
+
+
+def test_a_method_that_must_be_told_the_task_learns_one_without_a_name(tiny_t5):
+    learner = Learner(tiny_t5, "pertask", train={"steps": 1})
+    learner.learn(*rows(WORDS[:2], 2))
+    assert learner.predict(["apple"])[0] in {"On apple", "On river"}
+    with pytest.raises(UserError, match="must be told which task"):
+        learner.learn(*rows(WORDS[2:4]))
+
+
 def test_an_encoder_gets_prototypes_and_no_other_method(encoder):
     assert Learner(encoder).method.name == "prototypes"
     write_experiment(encoder, "olora")
@@ -121,6 +177,7 @@ def test_an_encoder_gets_prototypes_and_no_other_method(encoder):
 
 def test_a_language_model_is_scored_on_a_trial_and_still_learns_every_row(tiny_t5):
     options = ("--model", tiny_t5, "--target", "label", "--set", "steps=2", "--method", "seqlora")
+    options += ("--set", "chat_template=false", "--set", "max_answer_tokens=9")
     assert "Held-out ROUGE-L" in cgcl("learn", table("a.csv", rows(WORDS[:2])), *options, "--out", "tried")
     assert "Not scored" in cgcl("learn", "a.csv", *options, "--held-out", 0, "--out", "untried")
     torch.testing.assert_close(read_state(Path("tried"), "cpu"), read_state(Path("untried"), "cpu"), atol=0, rtol=0)

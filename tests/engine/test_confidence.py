@@ -10,8 +10,9 @@ import torch
 from pipeline_lib.engine import lesson
 from pipeline_lib.engine.answering import answer_texts
 from pipeline_lib.engine.calibration import _logistic_fit
-from pipeline_lib.engine.confidence import NOTE, Calibration, evidence, vectors_of
+from pipeline_lib.engine.confidence import RankingCalibration, evidence, vectors_of
 from pipeline_lib.engine.learner import Learner
+from pipeline_lib.spec.records import CONFIDENCE_NOTE
 from pipeline_lib.spec.task import GROWING_HEADER
 from tests.lessons import toy_examples
 from tests.methods.courses import assert_same, logits
@@ -78,7 +79,7 @@ def test_old_and_new_labels_are_sure_and_an_unrelated_text_is_not(grown, tmp_pat
 
 
 def test_a_label_that_returns_has_one_mean_over_all_its_rows(grown):
-    task, calibration = grown.method.tasks[0], Calibration.of(grown.method, grown.method.tasks[0])
+    task, calibration = grown.method.tasks[0], RankingCalibration.of(grown.method, grown.method.tasks[0])
     assert dict(zip(calibration.labels, calibration.rows.tolist(), strict=True)) == {"red": 6, "green": 12, "blue": 6}
     green = [example.text for example in batch("one", FIRST).examples if example.label == "green"]
     torch.testing.assert_close(calibration.means[1], vectors_of(grown.method, task, green).mean(0), atol=1e-3, rtol=0)
@@ -91,15 +92,21 @@ def test_calibration_changes_no_weight_and_a_set_begun_without_it_still_answers(
         patch.setattr(lesson, "calibrate", lambda *_: None)
         plain = taught(tiny_llama, samples[:1])
     plain.learn_examples(samples[1:])
-    assert (NOTE in calibrated.method.notes, NOTE in plain.method.notes) == (True, False)
+    assert (CONFIDENCE_NOTE in calibrated.method.notes, CONFIDENCE_NOTE in plain.method.notes) == (True, False)
     assert_same(calibrated.method.state, plain.method.state)
     assert 0 < plain.answer(samples[0].task, ["apple"])[0].confidence < 1
+
+
+def test_repeated_rows_do_not_make_every_new_text_look_unusual(tiny_llama):
+    once = toy_examples(count=12)
+    thrice = replace(once, examples=once.examples * 3)
+    assert taught(tiny_llama, [thrice], "zeroshot").method.notes == taught(tiny_llama, [once], "zeroshot").method.notes
 
 
 def test_the_published_benchmark_is_not_calibrated(tiny_llama):
     sample = toy_examples(count=12)
     published = replace(sample, task=sample.task.model_copy(update={"in_benchmark": True}))
-    assert [NOTE in taught(tiny_llama, [each]).method.notes for each in (sample, published)] == [True, False]
+    assert [CONFIDENCE_NOTE in taught(tiny_llama, [each]).method.notes for each in (sample, published)] == [True, False]
 
 
 def test_processes_that_share_the_rows_rank_them_as_one_does(grown):

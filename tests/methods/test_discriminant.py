@@ -7,7 +7,7 @@ import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from pipeline_lib.methods.parts.calibration import Calibration
+from pipeline_lib.methods.parts.calibration import ScoreCalibration
 from pipeline_lib.methods.parts.class_statistics import ClassStatistics
 from pipeline_lib.methods.parts.discriminant import Discriminant
 from pipeline_lib.methods.parts.fourier import fourier_features, random_directions
@@ -75,10 +75,17 @@ def test_the_temperature_is_found_from_labels_drawn_under_it():
     generator = torch.Generator().manual_seed(0)
     scores = torch.randn(2000, 10, generator=generator) / 10
     classes = torch.multinomial((30 * scores).softmax(1), 1, generator=generator)[:, 0]
-    fitted = Calibration().with_scores(scores, classes, 1)
+    fitted = ScoreCalibration().with_scores(scores, classes, 1)
     assert math.exp(fitted.log_sharpness) == pytest.approx(30, rel=0.1)
     after_one_row = fitted.with_scores(scores[:1], scores[:1].argmin(1), 2001 / 2000)
     assert after_one_row.log_sharpness == pytest.approx(fitted.log_sharpness, abs=0.02)
+
+
+def test_a_text_far_from_every_class_keeps_the_order_of_its_labels():
+    tight = ScoreCalibration(closeness=0.9, closeness_variance=0.0005)
+    confidences = tight.confidences(torch.tensor([[-12.0, -20.0, 0.0, -11.0]]), torch.tensor([0.4]))
+    assert confidences.argsort(descending=True).tolist() == [[2, 3, 0, 1]]
+    assert confidences.sum() < 1e-6
 
 
 def test_fourier_features_follow_the_gaussian_kernel_and_never_change():

@@ -12,11 +12,11 @@ if TYPE_CHECKING:
     from torch import Tensor
 
 _DRIFT = 0.5  # how far the best sharpness may move, in logarithms, when the rows grow by a factor of e
-_RELATED_LOG_ODDS = 3.0
+_RELATED_LOG_ODDS, _LEAST_LOG_ODDS = 3.0, -30.0
 
 
 @dataclass(frozen=True)
-class Calibration:
+class ScoreCalibration:
     """The defaults are usual values, which count for little once there are rows."""
 
     log_sharpness: float = math.log(14)
@@ -33,10 +33,11 @@ class Calibration:
         """Each label's share of the probability that the text belongs to any of them."""
         gap = max(self.closeness - self.unrelated_closeness, 0)
         evidence = gap / self.closeness_variance * (closeness - self.closeness + gap / 2)
-        related = (evidence + _RELATED_LOG_ODDS).sigmoid()
-        return related[:, None] * (scores * math.exp(self.log_sharpness)).softmax(1)
+        # The labels are ranked by these products, so they must not round to zero.
+        related = (evidence.double() + _RELATED_LOG_ODDS).clamp(min=_LEAST_LOG_ODDS).sigmoid()
+        return related[:, None] * (scores.double() * math.exp(self.log_sharpness)).softmax(1)
 
-    def with_scores(self, scores: Tensor, classes: Tensor, growth: float) -> Calibration:
+    def with_scores(self, scores: Tensor, classes: Tensor, growth: float) -> ScoreCalibration:
         """Bayes' rule on a grid. The more the rows have grown, as a factor, the less the earlier estimate counts."""
         deviation = math.sqrt(self.uncertainty + (_DRIFT * math.log(growth)) ** 2)
         steps = torch.linspace(-4, 4, 161)
@@ -46,7 +47,7 @@ class Calibration:
         mean = belief @ grid
         return replace(self, log_sharpness=float(mean), uncertainty=float(belief @ (grid - mean) ** 2))
 
-    def with_closeness(self, left_out: Tensor, unrelated: Tensor) -> Calibration:
+    def with_closeness(self, left_out: Tensor, unrelated: Tensor) -> ScoreCalibration:
         rows = self.rows + len(left_out)
         mean = (self.rows * self.closeness + float(left_out.sum())) / rows
         earlier = self.rows * (self.closeness_variance + (self.closeness - mean) ** 2)

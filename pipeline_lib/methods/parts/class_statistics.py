@@ -29,6 +29,17 @@ def distances(features: Tensor, means: Tensor, weights: Tensor) -> Tensor:
     return (weights * means).sum(1) - 2 * features @ weights.T
 
 
+def cosines(vectors: Tensor, means: Tensor) -> Tensor:
+    """(rows, classes), for vectors of length 1."""
+    return vectors @ torch.nn.functional.normalize(means).T
+
+
+def left_out_cosines(asked: Tensor, left_out: Tensor, classes: Tensor, means: Tensor, counts: Tensor) -> Tensor:
+    """Of each vector that is asked, with the means as they would be without the learnt row beside it."""
+    others = counts[classes, None] * means[classes] - left_out
+    return cosines(asked, means).scatter(1, classes[:, None], torch.cosine_similarity(asked, others)[:, None])
+
+
 @dataclass(frozen=True)
 class ClassStatistics:
     """They are exact sums, so it does not matter in which order or in which portions the rows came."""

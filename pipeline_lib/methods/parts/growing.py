@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
@@ -15,9 +16,14 @@ if TYPE_CHECKING:
 _Tokens = tuple[int, ...]
 
 
+def in_words(label: str) -> str:
+    """`card_arrival` and `CardArrival` as a text would have them."""
+    return re.sub(r"_+|(?<=[a-z])(?=[A-Z][a-z])", " ", label)
+
+
 def name_rows(tokenizer: PromptTokenizer, task: Task, labels: Sequence[str]) -> list[TokenRow]:
     """For each label, a row whose text is the label's own name."""
-    texts = [task.text([label.replace("_", " ").lower()] * len(task.fields)) for label in labels]
+    texts = [task.text([in_words(label).lower()] * len(task.fields)) for label in labels]
     return tokenizer.rows(task, texts, labels)
 
 
