@@ -9,13 +9,14 @@ import torch
 from pipeline_lib.commands.adapters import open_adapter
 from pipeline_lib.engine import devices
 from pipeline_lib.engine.checkpoints import read_record, read_state
+from pipeline_lib.engine.learner import Learner
 from pipeline_lib.engine.peft_format import write_adapter
 from pipeline_lib.jobs.train import train_stage
 from pipeline_lib.modeling import processor
 from pipeline_lib.modeling.adaptation import Adaptation
 from pipeline_lib.modeling.close_calls import CloseCalls
 from pipeline_lib.modeling.generation import generate
-from tests.lessons import CPU, load, toy_rows, toy_run
+from tests.lessons import CPU, load, toy_examples, toy_rows, toy_run
 from tests.modeling.test_parity import full_adaptation, mixed_rows, random_lora
 from tests.tiny_models import save_decoder, save_gpt2, save_t5
 
@@ -158,3 +159,13 @@ def test_auto_rounds_only_a_wide_model_on_a_fast_cpu_and_a_run_keeps_what_it_cho
     assert not torch.equal(fast[2]["lora.v.B"], slow[2]["lora.v.B"])
     assert trained(auto[1], fast=False)[:2] == ("bf16-mixed", False)
     assert trained(toy_run(tiny_t5, "olora", tasks=1).stages[0], fast=True)[:2] == ("fp32", False)
+
+
+@pytest.mark.parametrize(("fast", "precision"), [(False, "fp32"), (True, "bf16-mixed")])
+def test_a_saved_learner_keeps_its_precision_on_another_cpu(wide, fast, precision, tmp_path, monkeypatch):
+    monkeypatch.setattr(devices, "has_fast_bf16", lambda: fast)
+    learner = Learner(wide["t5"], "olora", device="cpu", train={"steps": 1, "batch_size": 2})
+    learner.learn_examples([toy_examples()])
+    learner.save(tmp_path / "saved")
+    monkeypatch.setattr(devices, "has_fast_bf16", lambda: not fast)
+    assert Learner.load(tmp_path / "saved", device="cpu").devices.precision == precision
