@@ -93,7 +93,12 @@ def _one_adaptation(method: Method) -> Adaptation:
 
 def _describe(task: Task, tokenizer: PromptTokenizer, setup: Setup) -> dict[str, object]:
     fields = [field.model_dump(include={"name", "before", "after", "optional"}) for field in task.fields]
-    described = {"header": task.header, "fields": fields, "cue": tokenizer.suffix(task), "labels": task.labels}
+    described: dict[str, object] = {
+        "header": task.header,
+        "fields": fields,
+        "cue": tokenizer.suffix(task),
+        "labels": task.labels,
+    }
     described |= {"max_answer_tokens": task.answer_limit(setup.max_answer_tokens), "grows": task.grows}
     if is_ranked(task, setup.answers):
         described["label_tokens"] = [tokenizer.target(label, task).tolist() for label in task.labels]
