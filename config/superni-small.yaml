@@ -5,5 +5,5 @@ methods: [seqlora, olora, inclora+recall, olora+cgcl]
 samples: [100]
 orders: [superni-1]
 seeds: [0]
-test_samples: 32
+score_after: last_task
 train: {epochs: 2, batch_size: 8, learning_rate: 0.002, precision: bf16}
