@@ -1,4 +1,4 @@
-# SuperNI's 15 tasks as SAPT (Zhao et al., 2024) runs them. docs/written-answers.md lists where we depart from it.
+# SuperNI's 15 tasks as SAPT (Zhao et al., 2024) runs them. docs/data.md lists where we depart from it.
 name: superni
 methods: [seqlora, inclora, olora, inflora, gainlora, sapt, olora+cgcl, inclora+recall, pertask]
 samples: [all]

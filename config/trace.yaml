@@ -1,5 +1,5 @@
 # TRACE (Wang et al., 2023) in its 500-row version, with its paper's LoRA settings.
-# docs/written-answers.md lists where we depart from it.
+# docs/data.md lists where we depart from it.
 name: trace
 models: [meta-llama/Llama-2-7b-chat-hf]
 methods: [zeroshot, seqlora, olora, olora+cgcl, inclora+recall, seqlora+replay, pertask]

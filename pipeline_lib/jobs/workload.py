@@ -20,11 +20,15 @@ MET_OLD_CARD = "gpu-without-bf16"
 """Exists once a job of this working folder has started on such a card."""
 BYTES_PER_TOKEN = 4
 ROWS_MEASURED = 1000
-_PAPER_MODELS = {
+_SHIPPED_MODELS = {
     "google-t5/t5-small": ("t5", 60_500_000),
+    "google-t5/t5-base": ("t5", 223_000_000),
     "google-t5/t5-large": ("t5", 738_000_000),
     "HuggingFaceTB/SmolLM2-135M": ("llama", 134_000_000),
+    "HuggingFaceTB/SmolLM2-135M-Instruct": ("llama", 134_000_000),
     "meta-llama/Llama-2-7b-hf": ("llama", 6_610_000_000),
+    "meta-llama/Llama-2-7b-chat-hf": ("llama", 6_610_000_000),
+    "sentence-transformers/all-MiniLM-L6-v2": ("encoder", 22_700_000),
 }
 
 
@@ -48,7 +52,7 @@ def size_file(model: ModelRef) -> Path:
 
 def known_model(model: ModelRef) -> tuple[str, int] | None:
     """The family and parameters of a model that the shipped experiments use."""
-    return _PAPER_MODELS.get(model.repository)
+    return _SHIPPED_MODELS.get(model.repository)
 
 
 def gpu_precision(stage: Stage) -> str:

@@ -16,7 +16,10 @@ REVISIONS = {
     "scoring": 1,  # writing answers, and comparing them with labels
     "ranking": 1,
 }
-_HOSTS = "ella epi gainlora inclora inflora lfpt5 multitask nlora olora pertask progprompt sapt seqlora slao zeroshot"
+_HOSTS = """
+    ella epi gainlora inclora inflora lfpt5 multitask nlora olora pertask progprompt prototypes sapt seqlora slao
+    zeroshot
+"""
 SHIPPED_METHODS = frozenset([*_HOSTS.split(), "cgcl", "da", "recall", "replay"])
 """These are identified by their revisions, and every other method by its source."""
 

@@ -9,6 +9,7 @@ from pipeline_lib.api import Learner
 from pipeline_lib.errors import UserError
 from pipeline_lib.spec import registry
 from pipeline_lib.spec.plugins import load_plugin
+from pipeline_lib.spec.revisions import SHIPPED_METHODS
 from tests.support import ROOT
 
 
@@ -54,4 +55,4 @@ def test_an_installed_package_may_offer_a_method(plugins, monkeypatch):
 def test_the_table_of_methods_lists_every_one():
     overview = (ROOT / "docs/methods.md").read_text().partition("\n## ")[0]
     listed = re.findall(r"^\| `\+?(\w+)` \|", overview, re.MULTILINE)
-    assert set(listed) == set(registry.registry())
+    assert set(listed) == set(registry.registry()) == SHIPPED_METHODS

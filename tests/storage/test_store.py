@@ -176,9 +176,9 @@ def test_two_files_cannot_share_a_name(tiny_t5):
 
 
 def test_a_stages_folder_answers_with_the_runs_limit(tiny_t5):
-    folder = finished(tiny_t5, max_answer_tokens=7).runs[0].stages[-1].checkpoint.parent
+    folder = finished(tiny_t5, answers="generate", max_answer_tokens=7).runs[0].stages[-1].checkpoint.parent
     assert load_stage(folder).setup.max_answer_tokens == 7
-    finished(tiny_t5, max_answer_tokens=9)
+    finished(tiny_t5, answers="generate", max_answer_tokens=9)
     assert load_stage(folder).setup.max_answer_tokens == 9
 
 

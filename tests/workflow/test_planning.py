@@ -13,6 +13,7 @@ from pipeline_lib.errors import UserError
 from pipeline_lib.jobs.graph import Chains
 from pipeline_lib.jobs.resources import Request, size_file
 from pipeline_lib.jobs.workflow import _completed, run_workflow
+from pipeline_lib.jobs.workload import known_model
 from pipeline_lib.spec.config_file import load_experiment
 from pipeline_lib.spec.plan import Plan
 from tests.support import ROOT
@@ -81,8 +82,10 @@ def test_the_papers_grid_has_the_stated_settings(project):
 
 
 @pytest.mark.parametrize("file", sorted((ROOT / "config").glob("*.yaml")), ids=lambda file: file.stem)
-def test_every_shipped_experiment_is_valid(project, file):
-    assert shipped(file.stem).stages
+def test_every_shipped_experiment_is_valid_and_can_be_sized_before_its_models_are_fetched(project, file):
+    plan = shipped(file.stem)
+    assert plan.stages
+    assert all(known_model(run.model) for run in plan.runs)
 
 
 def test_the_pilot_never_reads_test_rows(project):
