@@ -67,7 +67,7 @@ def start_up(data_source: str | None, scratch: Path) -> Lines:
 
 def fixed_cost(cgcl: Path, folder: Path) -> float:
     """The median time from one job's end to the next one's, when they run in turn and each has one row of work."""
-    methods = [{"name": "olora", "sweep": {"learning_rate": [0.001, 0.002]}}]
+    methods = [{"name": "olora", "label": f"rank {rank}", "rank": rank} for rank in (4, 8)]  # 0.1 has no sweeps
     settings = {"models": ["google-t5/t5-small"], "methods": methods, "orders": {"one": ["noun_kind"]}, "seeds": [0]}
     least = {"test_samples": 1, "train": {"steps": 1, "batch_size": 1}, "device": "cpu"}
     folder.mkdir()
