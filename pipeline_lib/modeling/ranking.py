@@ -19,7 +19,7 @@ from pipeline_lib.modeling.kernels import upload
 Ranking = list[tuple[int, float]]
 """Labels with their log-probabilities, best first."""
 
-_MARGIN = 2.0
+_MARGIN = 0.75
 """At first a beginning is dropped if its log-probability is so far behind. It affects only the cost."""
 _BRANCHES = 8
 """So many branches are followed at once for each row of a batch, on average."""
