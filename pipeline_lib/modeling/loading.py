@@ -1,5 +1,7 @@
 """Loads a model's folder as a `Backbone`."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -41,14 +43,14 @@ def model_class(folder: Path) -> Any:
 
 
 def load_pretrained(folder: Path, device: torch.device, dtype: torch.dtype, quantization: str | None = None) -> Any:
-    transformers.logging.disable_progress_bar()
     if reason := quantization_refusal(read_config(folder), quantization):
         raise UserError(reason)
     options = loading_options(quantization, device, dtype) if quantization else {}
-    # Left to itself, transformers swaps layers for kernels that it fetches from the Hub.
-    model, report = model_class(folder).from_pretrained(
-        folder, dtype=dtype, use_kernels=False, trust_remote_code=False, output_loading_info=True, **options
-    )
+    with _quiet_transformers():
+        # Left to itself, transformers swaps layers for kernels that it fetches from the Hub.
+        model, report = model_class(folder).from_pretrained(
+            folder, dtype=dtype, use_kernels=False, trust_remote_code=False, output_loading_info=True, **options
+        )
     # An encoder's pooler is never used, and many are saved without it.
     if missing := [key for key in report["missing_keys"] if not key.startswith("pooler.")]:
         raise UserError(f"the model in {folder} lacks {len(missing)} weights, such as {min(missing)}")
@@ -61,3 +63,15 @@ def as_backbone(model: Any, *, general: bool = False, **options: Any) -> Backbon
     if general or why_not_packed(model.config.to_dict()):
         return General(model, **options)
     return (T5 if model.config.is_encoder_decoder else Llama)(model, **options)
+
+
+@contextmanager
+def _quiet_transformers() -> Iterator[None]:
+    """Its warnings about tied and unused weights are for a model's publisher. Missing weights are our own error."""
+    transformers.logging.disable_progress_bar()
+    verbosity = transformers.logging.get_verbosity()
+    transformers.logging.set_verbosity_error()
+    try:
+        yield
+    finally:
+        transformers.logging.set_verbosity(verbosity)
