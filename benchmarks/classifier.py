@@ -20,6 +20,7 @@ from pipeline_lib.spec.data_jobs import Split
 from pipeline_lib.spec.sources import resolve_source
 
 Rows = tuple[list[str], list[str]]
+BATCHES = [f"banking77-{number}" for number in range(1, 8)]
 _BINS = 15
 
 
@@ -85,17 +86,17 @@ def write_rows(path: Path, rows: Rows) -> None:
         csv.writer(file).writerows([("text", "label"), *zip(*rows, strict=True)])
 
 
-def main() -> None:
+def main(arguments: list[str] | None = None) -> None:
     parser = ArgumentParser(description=__doc__)
     parser.add_argument("--model", default="sentence-transformers/all-MiniLM-L6-v2")
     parser.add_argument("--data-source", help="a folder that mirrors the benchmarks")
     parser.add_argument("--seeds", type=int, nargs="+", default=[0, 1, 2])
-    parser.add_argument("--tasks", nargs="+", default=[f"banking77-{number}" for number in range(1, 8)])
+    parser.add_argument("--tasks", nargs="+", default=BATCHES)
     parser.add_argument("--precision", default="auto")
     parser.add_argument("--undrawn", action="store_true", help="score 20 undrawn training rows a class instead")
     parser.add_argument("--nearest-mean", action="store_true", help="also run it, through sentence-transformers")
     parser.add_argument("--write", type=Path, help="a folder for the last seed's rows, as CSV files")
-    options = parser.parse_args()
+    options = parser.parse_args(arguments)
     names = options.tasks
     pools = [read(name, "train", options.data_source) for name in names]
     questions = read("qqp", "train", options.data_source)
