@@ -46,7 +46,7 @@ class T5(Backbone):
     def answer_batches(
         self, rows: Sequence[TokenRow], draws: Sequence[Adaptation], answer_tokens: int
     ) -> Iterator[list[int]]:
-        """A source token leaves one vector behind, so the rows of many encoder passes are decoded together.
+        """Only one vector is kept for each source token, so the rows of many encoder passes are decoded together.
 
         Each step launches the same many small kernels however few its rows, so a GPU wants few and wide steps.
         """

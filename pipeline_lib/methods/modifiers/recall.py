@@ -99,7 +99,7 @@ class Recall(Retainer):
             return terms
         turn = self._turn(step, len(self.probes))
         rows, recorded = [self.probes[index] for index in turn], self.recorded.of(turn)
-        # Under dropout the KL is not least where the model stood, and minimising it would itself cause forgetting.
+        # With dropout the unchanged model would not minimise the KL, so the term would itself cause forgetting.
         return terms | {"recall": Term(rows, self.settings.recall_weight, recorded, with_dropout=False)}
 
     def penalties(self, step: int) -> dict[str, Penalty]:
