@@ -34,7 +34,7 @@ def label_file(
 
     from pipeline_lib.engine.learner import Learner
 
-    found = Learner.open(saved, device).predictions(task, texts, top, min_confidence, task.name)
+    found = Learner.open(saved, device).predictions(task, texts, top, min_confidence, "Rows answered")
     labels, further = set(task.labels), range(2, min(top, len(task.labels)) + 1)
     header = ["row", "text", "prediction", "is_label", "shortened", "confidence", *["cut_off"] * task.is_written]
     header += [f"{name}_{place}" for place in further for name in ("prediction", "confidence")]
