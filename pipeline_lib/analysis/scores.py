@@ -119,7 +119,10 @@ def read_scores(*paths: Path) -> pd.DataFrame:
         versions = compared.drop_duplicates(key + values)
         if len(clashes := versions[versions.duplicated(key)]):
             place = ", ".join(f"{column} {value}" for column, value in clashes.iloc[0][key].items())
-            raise UserError(f"{', '.join(map(str, paths))} disagree about {place}: rename or drop one")
+            raise UserError(
+                f"{', '.join(map(str, paths))} hold conflicting results for {place}. Give the conflicting runs or "
+                "orders different names, or leave out one of the files"
+            )
     # A score that two files share counts once, but stays in the tables of both.
     repeated = scores[scores.duplicated(_KEY, keep=False)]
     scores.loc[repeated.index, "grids"] = repeated.groupby(_KEY)["grids"].transform(_join_json_lists)

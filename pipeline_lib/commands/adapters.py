@@ -32,7 +32,10 @@ def open_adapter(folder: Path, model: str | None, device: Device, settings: Mapp
         raise UserError(f"{folder / CONFIG_FILE} names no base model: give --model")
     setup = make_setup(model or str(named), "zeroshot", settings)
     if setup.train.quantization:
-        raise UserError(f"{folder} was trained on a model in 4 bits. Score its stage, or an export with --merged")
+        raise UserError(
+            f"{folder} was trained on a model quantised to 4 bits, so it cannot be scored as an adapter. Give "
+            "--adapter the stage's folder, or a model written by `cgcl export --merged`"
+        )
     base = setup.model
     if named and base.repository != named:
         print(f"Note: {folder / CONFIG_FILE} names {named} as its base model, not {base.name}", file=sys.stderr)

@@ -56,7 +56,10 @@ def _plans(store: Store, claimed: list[Path]) -> list[Plan]:
     try:
         return [Plan(load_experiment(file), store) for file in sorted(files)]
     except UserError as error:
-        raise UserError(f"nothing was removed, since what an experiment needs is unknown: {error}") from None
+        raise UserError(
+            "nothing was removed, because an experiment could not be loaded to find out which files it still needs: "
+            f"{error}"
+        ) from None
 
 
 def _with_batches(tasks: Sequence[str], plans: list[Plan]) -> list[str]:

@@ -51,7 +51,9 @@ class Finding:
 def examine(config: Path | None) -> list[Finding]:
     config = config or BUNDLE / "config" / "demo.yaml"
     grids = load_experiment(config).grids
-    prepare = f"`cgcl run {config} prepare` fetches it now, on a machine with a network; so does the first run"
+    prepare = (
+        f"the first run downloads it. To download it now, run `cgcl run {config} prepare` on a machine with a network"
+    )
     return [
         check_devices(needs_gpu=any(grid.device == "cuda" for grid in grids), needs_bf16=any(map(_forces_bf16, grids))),
         check_deepspeed(is_needed=any((grid.compute.ranks or 1) > 1 for grid in grids)),
@@ -99,16 +101,18 @@ def _check_cards(needs_bf16: bool) -> Finding:
         try:
             run_kernel(torch.device("cuda", index))
         except UserError as error:
-            return Finding("problem", "Devices", f"the {card.name} runs no kernel", str(error))
+            return Finding("problem", "Devices", f"a test computation failed on the {card.name}", str(error))
         with torch.cuda.device(index):
             cards.append(f"{card.name} ({card.total_memory / 2**30:.0f} GiB, {'bf16' if has_bf16() else 'fp32 only'})")
             all_have_bf16 &= has_bf16()
-    found = f"a kernel ran on {', '.join(cards)}"
+    found = f"a test computation ran on {', '.join(cards)}"
     if all_have_bf16:
         return Finding("ok", "Devices", found)
     if needs_bf16:
         return Finding("problem", "Devices", f"{found}, but the experiment says precision: bf16", "set precision: fp32")
-    return Finding("note", "Devices", found, "allow for twice the memory of bf16, and several times as long")
+    return Finding(
+        "note", "Devices", found, "expect fp32 to need twice the memory of bf16, and to take several times as long"
+    )
 
 
 def check_deepspeed(*, is_needed: bool) -> Finding:
@@ -117,7 +121,7 @@ def check_deepspeed(*, is_needed: bool) -> Finding:
     if not trial.returncode:
         return Finding("ok", "DeepSpeed", version("deepspeed"))
     cause = trial.stderr.strip().rpartition("\n")[2]
-    fix = "on Linux, install cgcl again; if the cause names CUDA_HOME, load your site's CUDA module"
+    fix = "on Linux, reinstall cgcl. If the error above mentions CUDA_HOME, load your site's CUDA module"
     return Finding("problem" if is_needed else "note", "DeepSpeed", f"jobs on several devices would fail: {cause}", fix)
 
 
@@ -127,10 +131,15 @@ def check_slurm() -> Finding:
         fix = "for --profile slurm, work on a login node and load your site's Slurm module. Local runs need neither"
         return Finding("note", "Slurm", f"not on PATH: {', '.join(missing)}", fix)
     if not find_spec("snakemake_executor_plugin_slurm"):
-        return Finding("problem", "Slurm", "Snakemake lacks its plugin", "pip install snakemake-executor-plugin-slurm")
+        return Finding(
+            "problem",
+            "Slurm",
+            "Snakemake's Slurm plugin is not installed",
+            "pip install snakemake-executor-plugin-slurm",
+        )
     if not Path("slurm/config.yaml").is_file():
-        fix = "`cgcl init .` writes one; name in it the partitions that `sinfo -s` lists"
-        return Finding("note", "Slurm", "its commands are here, but this folder has no slurm/config.yaml", fix)
+        fix = "run `cgcl init .` to write that file, then enter your cluster's partitions, which `sinfo -s` lists"
+        return Finding("note", "Slurm", "Slurm's commands are on PATH, but this folder has no slurm/config.yaml", fix)
     return Finding("ok", "Slurm", "its commands, Snakemake's plugin and slurm/config.yaml are here")
 
 
@@ -167,7 +176,7 @@ def _check_usable(folder: Path, files: list[str]) -> None:
     model_family(folder)
     for part, patterns in _MODEL_PARTS.items():
         if not any(fnmatch(file, pattern) for file in files if "/" not in file for pattern in patterns):
-            raise UserError(f"it has no {part}: none of {', '.join(patterns)}")
+            raise UserError(f"it has no {part}, since none of its files matches {', '.join(patterns)}")
 
 
 def _is_cached(model: ModelRef) -> bool:
@@ -187,7 +196,7 @@ def _check_hub(model: ModelRef, subject: str, prepare: str) -> Finding:
             file.rfilename for file in HfApi().model_info(name, revision=revision, timeout=_HUB_SECONDS).siblings or []
         ]
         if "config.json" not in files:
-            raise UserError("it has no config.json, so it is no whole model in transformers' format")
+            raise UserError("it has no config.json, so it is not a complete model in transformers' format")
         with TemporaryDirectory() as scratch:
             config = Path(hf_hub_download(name, "config.json", revision=revision, cache_dir=scratch))
             try:
@@ -203,5 +212,7 @@ def _check_hub(model: ModelRef, subject: str, prepare: str) -> Finding:
     except Exception as error:  # being offline, a proxy and a time-out each raises its own kind
         fix = f"check the network and HF_HUB_OFFLINE, or run `hf download {name}` on a host that shares your HF_HOME"
         cause = str(error).strip().partition("\n")[0]
-        return Finding("problem", subject, f"not in the cache, and the Hub does not serve it: {cause}", fix)
-    return Finding("note", subject, "not fetched yet; the Hub serves it, and its type and files are usable", prepare)
+        return Finding("problem", subject, f"not in the cache, and the request to the Hub failed: {cause}", fix)
+    return Finding(
+        "note", subject, "not fetched yet; it is available on the Hub, and cgcl supports its type and files", prepare
+    )

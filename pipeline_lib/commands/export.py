@@ -22,7 +22,7 @@ from pipeline_lib.storage.inventory import Inventory
 from pipeline_lib.storage.selection import SavedStage
 
 PROMPTS_FILE, SETTINGS_FILE = "prompts.json", "cgcl.json"
-_INSTEAD = "`cgcl predict` and pipeline_lib.api run every method"
+_INSTEAD = "Use `cgcl predict` or pipeline_lib.api instead, which work with every method"
 
 
 def export_stage(saved: SavedStage, out: Path, *, merged: bool) -> str:
@@ -75,19 +75,23 @@ def _why_not_one_adapter(kind: type[Declaration]) -> str | None:
         return "it keeps separate weights for each task, and must be told which to use"
     if issubclass(kind, LoraMethod):
         return "it chooses or weighs its LoRA blocks anew for each input"
-    return "it learns prompts or prefixes, which are no change to the model's weights"
+    return "it learns prompts or prefixes, which cannot be merged into the model's weights"
 
 
 def _one_adaptation(method: Method) -> Adaptation:
     state, *other_draws = method.prediction_states()
     if other_draws:
         raise UserError(
-            f"{method.title} is set to average its answers over several draws of its weights, which no one adapter "
-            "does. Export from an experiment's file with prediction_draws: 0, which retrains nothing"
+            f"{method.title} is set to average its answers over several draws of its weights, which a single adapter "
+            "cannot do. Set prediction_draws: 0 in the experiment's file, and export from that file. This needs no "
+            "retraining"
         )
     adaptation = method.adapt(state, method.tokenizer.rows(method.tasks[-1], ["text"]), len(method.tasks) - 1)
     if adaptation.prompt_tokens or adaptation.prefix is not None or adaptation.gates is not None:
-        raise UserError(f"{method.title} adds prompts or gates to its LoRA blocks, so it is no one adapter. {_INSTEAD}")
+        raise UserError(
+            f"{method.title} adds prompts or gates to its LoRA blocks, so it cannot be exported as one adapter. "
+            f"{_INSTEAD}"
+        )
     return adaptation
 
 

@@ -107,11 +107,13 @@ def _continued(
     table: Table, source: Path, chosen: Selectors, values: dict[str, Any], plugins: Plugins, device: Device
 ) -> tuple["Learner", ExampleSet]:
     if source.is_dir() and (chosen.method or chosen.seed is not None):
-        raise UserError(f"{source} goes on with its own method and seed, so leave out --method and --seed")
+        raise UserError(
+            f"training continues with the method and seed saved in {source}, so leave out --method and --seed"
+        )
     if strays := values.keys() - set(_FREE_KEYS):
         raise UserError(
-            f"{source} goes on with its own settings, so {min(strays)} cannot be set. "
-            f"With --from, --set takes only {', '.join(_FREE_KEYS)}"
+            f"training continues with the settings saved in {source}, so {min(strays)} cannot be set. With --from, "
+            f"--set takes only {', '.join(_FREE_KEYS)}"
         )
     saved = find_stage(source, chosen, plugins)
     setup: Setup = saved.record.stage

@@ -38,7 +38,10 @@ def tune(config: Path, out: Path, options: list[str], *, force: bool) -> str:
     if not swept:
         raise UserError(f"{config} has no sweep. Give a method one, as in {{name: olora, sweep: {{rank: [4, 8]}}}}")
     if any(option.startswith(("--config", "-C")) for option in options):
-        raise UserError("--config would change the search and not the file that is written. Edit the file instead")
+        raise UserError(
+            "`cgcl tune` does not take --config, because the tuned experiment that it writes would lack those "
+            "changes. Edit the experiment's file instead"
+        )
     heading = f"# Written by `cgcl tune` for {experiment.name!r}, with the best settings on validation rows.\n"
     _check_replaceable(out, config, heading, force=force)
 
@@ -55,7 +58,10 @@ def tune(config: Path, out: Path, options: list[str], *, force: bool) -> str:
     plan = Plan(searched)  # only now, since the run may have fetched what identifies a stage
     scores = _scores(plan, list(swept))
     if unfinished := [points for points in scores.values() if not points]:
-        raise UserError(f"{len(unfinished)} of the sweeps have no finished point, so {out} was not written")
+        raise UserError(
+            f"in {len(unfinished)} of the sweeps, no combination of settings finished, so {out} was not written. Check "
+            "the errors above, then run the same command again"
+        )
     if status and not _only_diverged(plan):
         raise UserError(f"the search has not finished, so {out} was not written. Run the same command again")
     winners = {contest: max(points, key=lambda scored: scored[1]) for contest, points in scores.items()}

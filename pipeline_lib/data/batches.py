@@ -17,7 +17,8 @@ def batch_labels(source: Source, labels: Sequence[str], batches: int) -> tuple[s
     assert source.batch
     if (most := len(labels) // (1 if source.grows else 2)) < batches:
         raise UserError(
-            f"task {source.whole_name!r}: {len(labels)} labels cannot fill {batches} batches. Lower batches to {most}"
+            f"task {source.whole_name!r}: {len(labels)} labels are too few to divide into {batches} batches. Lower "
+            f"batches to {most}"
             + ("" if source.grows else ", or set scenario: class_incremental, in which a batch may have one label")
         )
     shuffled = sorted(labels, key=lambda label: digest("batches", label_key(label)))

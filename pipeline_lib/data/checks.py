@@ -20,7 +20,10 @@ def check_splits(train: ExampleSet, test: ExampleSet, place: Callable[[Example],
     place = place or partial(_test_row, task)
     check_labels(task)
     if test.task.header != task.header:
-        raise UserError(f"task {task.name!r}: its training and test files have different instructions. Use one version")
+        raise UserError(
+            f"task {task.name!r}: its training and test files have different instructions. Take both files from the "
+            "same version of the data"
+        )
     if not (task.is_written or task.grows):  # a batch may be tested on earlier batches' labels
         refuse_unknown_labels(task, test, place)
     if seen := among(test, text_keys(train)):

@@ -21,7 +21,10 @@ def cue_words(task: Task, seed: int) -> dict[str, str]:
     in_labels = set(normalise(" ".join(task.labels)).split())
     words = [word for word in _COLOURS.split() if word not in in_labels]
     if not 2 <= len(task.labels) <= len(words):
-        raise UserError(f"cue_share needs 2 to {len(words)} labels, and task {task.name!r} has {len(task.labels)}")
+        raise UserError(
+            f"cue_share needs 2 to {len(words)} labels, and task {task.name!r} has {len(task.labels)}. Remove "
+            "cue_share, or leave the task out"
+        )
     chosen = Random(stream_seed(seed, task.name, "cue words")).sample(words, len(task.labels))
     return dict(zip(task.labels, chosen, strict=True))
 

@@ -38,7 +38,10 @@ def read_encoder_config(folder: Path) -> EncoderConfig:
     modes = pooling.get("pooling_mode") or [mode for key, mode in _POOLINGS.items() if pooling.get(key)] or "mean"
     poolings = (modes,) if isinstance(modes, str) else tuple(modes)
     if strays := set(poolings) - set(_POOLINGS.values()):
-        raise UserError(f"the model in {folder} pools its tokens by {min(strays)!r}, which cgcl does not know")
+        raise UserError(
+            f"the model in {folder} uses the pooling mode {min(strays)!r}, which cgcl does not support. Choose another "
+            "model"
+        )
     reading, general = _read(folder / "sentence_bert_config.json"), _read(folder / "config_sentence_transformers.json")
     prompts = {name.lower(): prompt for name, prompt in (general.get("prompts") or {}).items()}
     return EncoderConfig(

@@ -66,5 +66,7 @@ class EncoderTokenizer(PromptTokenizer):
         answers: Sequence[str] = (),
     ) -> None:
         if task.is_written:
-            raise UserError(f"task {task.name} has written answers, and an encoder writes no text")
+            raise UserError(
+                f"task {task.name} has written answers, but an encoder cannot generate text. Choose a language model"
+            )
         check_readable(self, task, texts)

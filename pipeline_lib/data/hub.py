@@ -49,8 +49,8 @@ def read_dataset(
         cause = "have no answer or no text" if references else "have the label -1, no label or no text"
         if not usable:
             raise UserError(
-                f"{where}: all {dropped:,} rows {cause}, as where a test split's labels are withheld. "
-                "Name another split, such as validation, or remove the key test to have rows held out"
+                f"{where}: all {dropped:,} rows {cause}, which is usual when a test split's labels are withheld. Name "
+                "another split, such as validation, or remove the key test to have rows held out"
             )
         _log.warning("%s: %d of %d rows %s, and are dropped", where, dropped, len(rows), cause)
     return usable, {str(value): name for value, name in enumerate(names)}, dropped

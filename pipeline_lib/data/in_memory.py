@@ -53,7 +53,9 @@ def next_name(name: str | None, instruction: str | None, learnt: Sequence[Task],
     if not all(isinstance(given, str | None) for given in (name, instruction)):
         raise UserError("a task's name and its instruction must be text")
     if instruction and not (name or is_written):
-        raise UserError("an instruction belongs to a task of its own: name it with --task, or in Python with task=")
+        raise UserError(
+            "an instruction can be given only for a named task. Name the task with --task, or in Python with task="
+        )
     taken = {earlier.name for earlier in learnt}
     if name in taken:
         raise UserError(f"task {name!r} has been learnt already. Give this one another name")
@@ -68,7 +70,9 @@ def following(rows: ExampleSet, learnt: Sequence[Task]) -> ExampleSet:
         return replace(rows, task=task)
     if len(task.fields) != len(own.fields):
         columns = listed([field.name for field in task.fields])
-        raise UserError(f"the earlier batches read the columns {columns}. Give --text once for each of them")
+        raise UserError(
+            f"the earlier batches were trained on the text columns {columns}. Give --text once for each of them"
+        )
     names = [field.name for field in task.fields]
     names = names if set(names) == {field.name for field in own.fields} else [field.name for field in own.fields]
     texts = (task.text([field_value(own, example.text, name) for name in names]) for example in rows.examples)
@@ -87,8 +91,8 @@ def refuse_unlearnable(
         )
     if task.grows and method.needs_task_id and (learnt or not may_stay_alone):
         raise UserError(
-            f"method {method.name} must be told which task a row is from, so it cannot grow one set of labels. "
-            "Name the task with --task, or in Python with task="
+            f"method {method.name} must be told which task a row is from, so it cannot add labels to a single "
+            "classifier. Name the task with --task, or in Python with task="
         )
     whole = task.among(learnt)
     if len(whole.labels) == 1:

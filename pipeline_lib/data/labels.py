@@ -33,7 +33,10 @@ class Labels:
         renamed: dict[str, str] = {}
         for value, name in names.items():
             if renamed.setdefault(_key(value), _tidy(name)) != _tidy(name):
-                raise UserError(f"label_names has two names for {value!r}, since case and spacing do not count")
+                raise UserError(
+                    f"label_names gives two names to the value {value!r}, since values are compared without case and "
+                    "spacing. Keep one of them"
+                )
         self._names |= renamed
         counts: Counter[str] = Counter()
         keys: set[str] = set()

@@ -207,7 +207,11 @@ def _mention_lone_labels(rows: ExampleSet, table: _Table) -> None:
     """A stray separator or a typing error leaves a valid table, with a label that no other row has."""
     counts = Counter(example.label for example in rows.examples)
     for example in [example for example in rows.examples if counts[example.label] == 1][:_LONE_LABELS_SHOWN]:
-        _log.warning("%s: no other row has the label %r. Check that it is one", table.place(example), example.label)
+        _log.warning(
+            "%s: no other row has the label %r. Check it for a typing error or a stray separator",
+            table.place(example),
+            example.label,
+        )
 
 
 def hold_out(rows: ExampleSet, share: float, where: str) -> dict[str, ExampleSet]:
@@ -225,7 +229,7 @@ def hold_out(rows: ExampleSet, share: float, where: str) -> dict[str, ExampleSet
     trained = {label for key, label in zip(keys, classes, strict=True) if key not in held_out}
     held_out -= {key for key, label in zip(keys, classes, strict=True) if label not in trained}
     if not held_out and rows.task.is_written:
-        raise UserError(f"{where}: there are no two different texts, so none can be held out. Add rows or a test file")
+        raise UserError(f"{where} has fewer than two different texts, so none can be held out. Add rows or a test file")
     if not held_out:
         raise UserError(
             f"{where}: no label has two different texts, so none can be held out. Add rows or a test file. {IF_WRITTEN}"

@@ -103,8 +103,9 @@ def _check_whole(tokenizer: PromptTokenizer, task: Task, answers: Sequence[str])
             and (tokens := len(tokenizer.answer_tokens(answer, task))) > limit
         ):
             raise UserError(
-                f"task {task.name}: the answer that begins {answer[:40]!r} takes {tokens:,} tokens, but answers end "
-                f"after {limit}. Shorten or remove such answers, or set the task's max_answer_tokens to have them cut"
+                f"task {task.name}: the answer that begins {answer[:40]!r} takes {tokens:,} tokens, but answers are "
+                f"limited to {limit} tokens. Shorten or remove such answers, or set the task's max_answer_tokens to "
+                "have them cut"
             )
 
 
@@ -120,8 +121,8 @@ def _check_label(
         )
     if max_answer_tokens and len(tokens) > max_answer_tokens:
         raise UserError(
-            f"task {task.name}: the label {label!r} takes {len(tokens)} tokens, but answers end after "
-            f"{max_answer_tokens}. Shorten it, or raise max_answer_tokens"
+            f"task {task.name}: the label {label!r} takes {len(tokens)} tokens, but answers are limited to "
+            f"{max_answer_tokens} tokens. Shorten it, or raise max_answer_tokens"
         )
 
 

@@ -41,7 +41,7 @@ def read_records(location: str | None, name: str) -> list[str]:
     path = _cached_copy() if location is None else Path(location).expanduser()
     if location is None and not path.is_file():
         raise UserError(
-            f"WordNet is not in {path.parent}. Run the workflow's fetch rules on a machine with a network, "
+            f"WordNet is not in {path.parent}. Run `cgcl run EXPERIMENT.yaml prepare` on a machine with a network, "
             + _OR_NAME_A_COPY
         )
     remedy = "delete it, and it is fetched again" if location is None else "remove the key wordnet to have it fetched"

@@ -163,7 +163,10 @@ def _routed(
         chosen = routes or [len(method.tasks) - 1] * len(rows)
     elif task_id is None:
         learnt = ", ".join(task.name for task in method.tasks)
-        raise UserError(f"{method.title} must be told the task, and it has learnt only these: {learnt}")
+        raise UserError(
+            f"{method.title} keeps separate weights for each task, so it can answer only the tasks that it has learnt: "
+            f"{learnt}"
+        )
     else:
         chosen = [task_id] * len(rows)
     states = method.prediction_states()

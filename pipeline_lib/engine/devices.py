@@ -102,8 +102,9 @@ def open_devices(wanted: Device, precision: Precision | RunPrecision, *, alone: 
     if on_gpu:
         if local >= torch.cuda.device_count() or not torch.cuda.is_available():
             raise UserError(
-                f"this job needs GPU {local}, but PyTorch {torch.__version__} can use {torch.cuda.device_count()}. "
-                f"Check the driver with `cgcl doctor`, or set `device: cpu`. {advice_on_builds()}"
+                f"this job needs the GPU with index {local}, but PyTorch {torch.__version__} can use "
+                f"{torch.cuda.device_count()} GPU(s). Check the driver with `cgcl doctor`, or set `device: cpu`. "
+                f"{advice_on_builds()}"
             )
         torch.cuda.set_device(local)
         run_kernel(torch.device("cuda", local))
@@ -142,8 +143,8 @@ def run_kernel(device: torch.device) -> None:
     except RuntimeError as error:
         cause = str(error).strip().partition("\n")[0]
         raise UserError(
-            f"PyTorch {torch.__version__} cannot compute on {device}: {cause}. "
-            f"If no other program holds the card, the build does not fit it. {advice_on_builds()}"
+            f"PyTorch {torch.__version__} cannot compute on {device}: {cause}. Unless another program is using the "
+            f"GPU, this build of PyTorch does not support it. {advice_on_builds()}"
         ) from None
 
 

@@ -148,9 +148,12 @@ class Learner:
         """Unless the method can leave rows out by itself, a copy first learns all but the share `held_out`."""
         method, workspace = self.method, Workspace(shows_progress)
         if not (isinstance(held_out, int | float) and 0 <= held_out < 1):
-            raise UserError(f"the share of rows to hold out is at least 0 and less than 1, and cannot be {held_out!r}")
+            raise UserError(f"the share of rows to hold out must be at least 0 and less than 1, not {held_out!r}")
         if method.is_joint and len(self._samples) < len(self.tasks):
-            raise UserError(f"{method.title} trains on the rows of all tasks so far, and a folder keeps none")
+            raise UserError(
+                f"{method.title} trains on the rows of all tasks so far, but a saved folder does not store them, so it "
+                "cannot continue from one. Learn all the tasks with one Learner, or in one experiment"
+            )
         refuse_unlearnable(method, rows.task, method.tasks, may_stay_alone=True)
         [rows] = spelt_alike([rows], method.tasks)
         texts, answers = [row.text for row in rows.examples], [row.label for row in rows.examples]
@@ -261,7 +264,7 @@ class Learner:
         """Write a checkpoint into a new or empty folder, or in place of an earlier checkpoint."""
         setup, folder = self.setup, Path(folder).resolve()
         if folder.exists() and not may_be_replaced(folder):
-            raise UserError(f"{folder} holds other files than a checkpoint's. Choose a new or empty folder")
+            raise UserError(f"{folder} holds files that are not part of a checkpoint. Choose a new or empty folder")
         plain = {key: getattr(setup, key) for key in Setup.model_fields}
         if setup.model.is_folder:  # so that it is found from any working folder
             plain["model"] = setup.model.model_copy(update={"name": str(self.model_folder.resolve())})

@@ -65,7 +65,10 @@ class TaskLesson:
         with torch.no_grad():
             method.end_task(self)
         if broken := [name for name, tensor in method.state.items() if not tensor.isfinite().all()]:
-            raise UserError(f"task {method.tasks[-1].name} left {broken[0]} with NaN or infinity. Nothing was saved")
+            raise UserError(
+                f"after training on task {method.tasks[-1].name}, the tensor {broken[0]} holds NaN or infinity. "
+                "Nothing was saved"
+            )
         with torch.no_grad():
             calibrate(method, self.items, self.devices)
         return history

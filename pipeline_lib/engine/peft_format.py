@@ -59,7 +59,10 @@ def load_adapted(model_folder: Path, folder: Path, device: torch.device) -> Back
     with torch.no_grad():
         found = backbone.forward([_PROBE], Adaptation()).logits[0].cpu()
     if (found - expected).abs().max() > _PROBE_TOLERANCE * expected.abs().max():
-        raise UserError(f"merging {file} changes its answers, as happens where it adapts weights that layers share")
+        raise UserError(
+            f"{file} cannot be scored, because merging it into the model changes its outputs. This happens when an "
+            "adapter changes weights that several layers share"
+        )
     return backbone
 
 

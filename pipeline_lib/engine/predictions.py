@@ -27,9 +27,11 @@ class Prediction:
 def way_to_answer(task: Task, top: int, min_confidence: float) -> Answers | None:
     """Only ranked labels have confidences. None leaves the choice to the stage."""
     if not (isinstance(top, int) and top >= 1):
-        raise UserError(f"top is the number of labels to give for each text, from 1, and cannot be {top!r}")
+        raise UserError(
+            f"top, the number of labels to give for each text, must be an integer of at least 1, not {top!r}"
+        )
     if not (isinstance(min_confidence, int | float) and 0 <= min_confidence <= 1):
-        raise UserError(f"the least confidence is a probability from 0 to 1, and cannot be {min_confidence!r}")
+        raise UserError(f"the minimum confidence must be a probability from 0 to 1, not {min_confidence!r}")
     if top == 1 and not min_confidence:
         return None
     if task.is_written:

@@ -58,7 +58,7 @@ class Graph:
                         split = self._lost_split(path)
                         raise UserError(
                             f"{job.key} needs rows of task {split.source.name!r} that are not in the store, and there "
-                            f"is no file {split.source.missing_file(split.part)} to read. Put it back"
+                            f"is no file {split.source.missing_file(split.part)} to read them from. Restore that file"
                         )
 
     def _lost_split(self, path: Path) -> Split:

@@ -48,7 +48,10 @@ class Invocation:
         self.packs_chains = str(overrides.pop(PACK_SETTING, False)).lower() in {"true", "yes", "1"}
         self.file, *others = map(Path, workflow.overwrite_configfiles or [BUNDLE / "config" / "config.yaml"])
         if others:
-            raise UserError("one file describes an experiment whole: give one --configfile, and --config for changes")
+            raise UserError(
+                "an experiment must be described in a single file. Give --configfile once, and use --config to "
+                "override its keys"
+            )
         if workflow.remote_exec and CALL_VARIABLE in os.environ:
             # Queued jobs plan the experiment again, maybe days later. They must not see edits made meanwhile.
             self.call = Call(Path(os.environ[CALL_VARIABLE]))
@@ -156,7 +159,10 @@ class Invocation:
                 print(f"{file} is damaged, and will be made again.", file=sys.stderr)
                 self.to_mend += [file] * (file in self.plan.data and self.graph.can_make(file))
         for path in self.plan.sightings.gone:
-            print(f"{path} is gone. Going on with what the store holds of it.", file=sys.stderr)
+            print(
+                f"{path} is gone. Continuing with the data and results that earlier runs stored from it.",
+                file=sys.stderr,
+            )
         self.graph.refuse_lost_rows()
         check_models(self.plan, is_dry=True)
 

@@ -38,7 +38,10 @@ def _check(run: Run, folder: Path, answer_tokens: int, *, is_dry: bool) -> None:
     method, train, config = run.method_config.method, run.method_config.train, read_config(folder)
     is_encoder = model_family(folder) == "encoder"
     if is_encoder and run.bare and method.runs_on_encoders:
-        raise UserError(f"it {ONLY_ENCODES}, so it cannot answer a task that it never learnt. Remove monitor")
+        raise UserError(
+            f"it {ONLY_ENCODES}, so it cannot answer the tasks under monitor, which it is never trained on. Remove the "
+            "key monitor"
+        )
     # The packed types have the usual layers and long contexts, so their configs tell enough for a dry run.
     is_usual = not (why_not_packed(config) or isinstance(getattr(method.settings, "target_modules", None), tuple))
     if is_encoder or (is_dry and is_usual):

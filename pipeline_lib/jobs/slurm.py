@@ -53,7 +53,9 @@ class PatientExecutor(Executor):
         answer = (msg or "").partition("sbatch call:")[0].strip()
         if job_info.external_jobid is None and _says_no_room(answer):
             if not self.refusal:
-                self.logger.warning(f"Slurm takes no more jobs for now, so they wait their turn. {answer}")
+                self.logger.warning(
+                    f"Slurm is not accepting more jobs for now, so they will be submitted later. {answer}"
+                )
             self.refusal = answer
             self.held.appendleft(job_info.job)
         else:

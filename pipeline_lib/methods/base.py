@@ -256,5 +256,8 @@ class Retainer(Modifier):
         if other.is_joint:
             return f"{other.name} already trains on every earlier row, so {cls.name} has nothing to add"
         if other.isolates_tasks:
-            return f"{other.name} answers earlier tasks with frozen weights, which {cls.name} cannot reach"
+            return (
+                f"{other.name} answers earlier tasks with frozen weights, which {cls.name} cannot affect. Leave out "
+                f"+{cls.name}, or choose another host"
+            )
         return super().refuses(other)

@@ -43,7 +43,7 @@ class Lfpt5(Method):
     learning_rates: ClassVar = {"t5": 8.0, "llama": 0.03}
     is_elementwise = False
     adds_rows = True
-    needs_labels = "keeps the examples that it writes only if they end in one of their task's labels"
+    needs_labels = "needs labels to filter the examples that it generates for replay"
 
     class Settings(Method.Settings):
         prompt_tokens: Annotated[int, FirstDefault(300)] = Field(default=40, ge=1, le=1024)

@@ -36,7 +36,7 @@ class Prototypes(Method):
 
     name = "prototypes"
     title = "Prototypes"
-    needs_labels = "keeps one mean for each class"
+    needs_labels = "needs labels to compute a mean embedding for each class"
     runs_on_encoders = True
     leaves_rows_out = True
 
@@ -87,7 +87,10 @@ class Prototypes(Method):
     def classify(self, task: Task, texts: Sequence[str]) -> Tensor | None:
         if (scope := self._scope(task)) is None:
             if self.model.family == "encoder":
-                raise UserError(f"task {task.name!r} has not been learnt, and an encoder cannot answer it unaided")
+                raise UserError(
+                    f"task {task.name!r} has not been learnt, and an encoder can answer only the tasks that it has "
+                    "learnt"
+                )
             return None
         means, weights, biases = (self.state[f"{scope}.{key}"].cpu() for key in ("means", "weights", "biases"))
         numbers = self._class_numbers(scope)

@@ -31,7 +31,10 @@ class Slao(LoraMethod):
     @classmethod
     def refuses(cls, other: type[Declaration]) -> str | None:
         if issubclass(other, Recall):
-            return f"{other.name} holds the trained block in place, but {cls.name} answers with a merged one"
+            return (
+                f"{other.name} regularises the LoRA block that is being trained, but {cls.name} predicts with a "
+                "different, merged block. Choose another host, such as inclora"
+            )
         return None
 
     def begin_task(self, lesson: Lesson) -> None:

@@ -10,8 +10,11 @@ from pipeline_lib.spec.declaration import Declaration
 from pipeline_lib.spec.settings import Training
 
 PACKED_TYPES = ("t5", "llama", "mistral", "qwen2", "qwen3")
-NO_PREFIX = f"only the packed path takes a key/value prefix, and it runs these types: {', '.join(PACKED_TYPES)}"
-ONLY_ENCODES = "is an encoder and writes no text"
+NO_PREFIX = (
+    "key/value prefixes need an unquantised model with standard attention, of one of these types: "
+    f"{', '.join(PACKED_TYPES)}"
+)
+ONLY_ENCODES = "is an encoder and cannot generate text"
 _WIDE_WINDOW = 4096  # rows seldom outgrow it, and within its window sliding attention is ordinary attention
 
 
@@ -23,9 +26,9 @@ def why_not_packed(config: Mapping[str, Any], quantization: str | None = None) -
         return "is quantised"
     slides = config["model_type"] == "mistral" or config.get("use_sliding_window")
     if slides and (window := config.get("sliding_window")) and window < _WIDE_WINDOW:
-        return f"attends within a window of {window} tokens"
+        return f"uses sliding-window attention over {window} tokens"
     if config.get("per_layer_config") or config.get("is_causal") is False:
-        return "departs from its type's usual layers"
+        return "has per-layer settings or non-causal attention"
     return None
 
 
@@ -34,8 +37,11 @@ def refusal(method: Declaration, model_folder: Path, train: Training) -> str | N
     config = read_config(model_folder)
     if model_family(model_folder) == "encoder":
         if not method.runs_on_encoders:
-            return f"it {ONLY_ENCODES}, which {method.title} needs. Choose the method prototypes, or a language model"
-        return "an encoder is not quantised. Remove train.quantization" if train.quantization else None
+            return (
+                f"it {ONLY_ENCODES}, so {method.title} cannot run on it. Choose the method prototypes, or a language "
+                "model"
+            )
+        return "quantisation is not supported for encoders. Remove train.quantization" if train.quantization else None
     if reason := quantization_refusal(config, train.quantization):
         return reason
     if method.needs_prefix and (reason := why_not_packed(config, train.quantization)):

@@ -42,7 +42,7 @@ def parse_experiment(config: object, where: str = "config") -> Experiment:
             for number, block in enumerate(own["grids"], 1)
         ]
     else:
-        raise UserError(f"{where}: grids must be a list of blocks")
+        raise UserError(f"{where}: grids must be a list of mappings, each with keys such as methods and orders")
     experiment = Experiment.parse(own | {"grids": grids}, where)
     return experiment.model_copy(update={"grids": tuple(_with_batches(grid, experiment) for grid in experiment.grids)})
 

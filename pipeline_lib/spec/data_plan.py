@@ -56,7 +56,7 @@ class DataPlanner:
             apart = [self.split(order, other, "train").path for other in others if drops]
         elif grid.score_on == "heldout" and size == "all":
             raise UserError(
-                "score_on: heldout scores the rows that were not drawn, and samples: all leaves none. "
+                "score_on: heldout scores the rows that were not drawn for training, and samples: all leaves none. "
                 "Use score_on: validation"
             )
         else:
@@ -104,14 +104,14 @@ def _refuse_unfit_tasks(order: list[Source]) -> None:
     for source in order:
         if isinstance(source.definition, OwnTask) and source.definition.train is None:
             raise UserError(
-                f"task {source.whole_name!r} has only test rows, so no order can train on it. "
-                "Name it under monitor, or give it a file as train"
+                f"task {source.whole_name!r} has only test rows, so no order can train on it. List it under monitor, "
+                "or set its key train to a file of training rows"
             )
     batches = [source for source in order if source.grows]
     for source in batches:
         if _wording(source) != _wording(batches[0]):
             raise UserError(
-                f"scenario: class_incremental asks about every row in the same way, but tasks {batches[0].name!r} and "
+                f"scenario: class_incremental uses one prompt for all tasks, but tasks {batches[0].name!r} and "
                 f"{source.name!r} differ in their instruction, prompt or text columns. Give them the same, or none"
             )
 

@@ -12,22 +12,29 @@ def refuse_mismatches(grid: Grid, configs: Sequence[MethodConfig], sources: Mapp
     trained = list(dict.fromkeys(task for order in grid.orders.values() for task in order))
     if both := [task for task in grid.monitor if task in trained]:
         raise UserError(
-            f"task {both[0]!r} is in an order, and a monitored task is never trained on. Remove one of them"
+            f"task {both[0]!r} is listed under both orders and monitor, but a monitored task is never trained on. "
+            "Remove it from one of them"
         )
     written = next((task for task in trained if sources[task].is_written), None)
     grows = grid.scenario == "class_incremental"
     if written and grows:
-        raise UserError(f"scenario: class_incremental grows a set of labels, and task {written!r} has written answers")
+        raise UserError(
+            f"scenario: class_incremental needs tasks with labels, but task {written!r} has written answers. Leave the "
+            "task out, or set scenario: task_incremental"
+        )
     if written and grid.cue_share is not None:
-        raise UserError(f"cue_share plants a word for each label, and task {written!r} has written answers")
+        raise UserError(
+            f"cue_share inserts a cue word for each label into the texts, but task {written!r} has written answers, "
+            "not labels. Remove cue_share, or leave the task out"
+        )
     for config in configs:
         method = config.method
         if method.is_joint and isinstance(config.train.epochs, dict):
             raise UserError(f"method {method.name} trains on all tasks at once, so give it one number as train.epochs")
         if grows and method.needs_task_id:
             raise UserError(
-                f"method {method.name} must be told which task a row is from, and scenario: class_incremental does "
-                "not tell. Leave the method out, or put it in a grid with scenario: task_incremental"
+                f"method {method.name} must be told which task a row is from, and scenario: class_incremental "
+                "withholds that information. Leave the method out, or put it in a grid with scenario: task_incremental"
             )
         if written and method.needs_labels:
             raise UserError(

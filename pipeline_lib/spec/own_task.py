@@ -104,7 +104,10 @@ class OwnTask(Schema):
         if not isinstance(names, list | tuple):
             return names
         if any(str(name).isdecimal() for name in names):
-            raise ValueError("a list names the values 0, 1, 2 and so on; to name them by numbers, write {value: name}")
+            raise ValueError(
+                "a list gives names to the label values 0, 1, 2 and so on, so a number in it is ambiguous. Write a "
+                "mapping instead, as {value: name}"
+            )
         return dict(enumerate(names))
 
     @model_validator(mode="after")
@@ -112,11 +115,15 @@ class OwnTask(Schema):
         columns = (*self.text, *self.answer_columns)
         answer = "target" if self.target else "label"
         if not (self.train or self.test):
-            raise ValueError("name a file as train, or a Hub dataset as dataset")
+            raise ValueError("the task has no data. Set train to a file, or dataset to a Hub dataset")
         if self.target and (strays := sorted(_FOR_LABELS & self.model_fields_set)):
-            raise ValueError(f"{strays[0]} belongs to a task with labels, and this one has written answers. Remove it")
+            raise ValueError(
+                f"{strays[0]} applies only to tasks with labels, and this one has written answers. Remove it"
+            )
         if not self.target and (strays := sorted(key for key in _FOR_TARGETS if getattr(self, key))):
-            raise ValueError(f"{strays[0]} belongs to written answers. Remove it, or give target in place of label")
+            raise ValueError(
+                f"{strays[0]} applies only to tasks with written answers. Remove it, or give target in place of label"
+            )
         if self.dataset is None and self.subset:
             raise ValueError("subset is a part of a Hub dataset, and needs the key dataset")
         if self.test and self.held_out != type(self).model_fields["held_out"].default:
@@ -129,7 +136,10 @@ class OwnTask(Schema):
             raise ValueError(f"with header: false, give text and {answer} as numbers of columns, from 1")
         if self.prompt:
             if replaced := sorted(_REPLACED_BY_PROMPT & self.model_fields_set):
-                raise ValueError(f"prompt is the whole prompt, so remove {replaced[0]}; {{labels}} lists the labels")
+                raise ValueError(
+                    f"prompt defines the whole prompt, so {replaced[0]} would have no effect. Remove it. To list the "
+                    "labels, put {labels} in prompt"
+                )
             if self.template.lists_labels and self.target:
                 raise ValueError("written answers have no labels, so remove {labels} from prompt")
         return self

@@ -98,7 +98,10 @@ class Plan:
                 raise UserError(f"order {run.order!r} names two different lists of tasks: rename one")
             described = digest(run.evaluations[-1].key, run.stages[-1].method.settings)
             if results.setdefault(run.name, described) != described:
-                raise UserError(f"two runs with different settings are both called '{run.name}': give each a label")
+                raise UserError(
+                    f"two runs with different settings are both called '{run.name}'. Give each of their methods its "
+                    "own label, as in {name: olora, label: high rank}"
+                )
 
 
 class _GridPlanner:

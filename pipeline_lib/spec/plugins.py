@@ -36,7 +36,10 @@ def _load(file: Path, content: str) -> ModuleType:
     for name in {parts[0] for parts in _imports(ast.parse(file.read_bytes()), ()) if parts} & sys.modules.keys():
         beside, loaded = file.with_name(f"{name}.py"), getattr(sys.modules[name], "__file__", None)
         if beside.is_file() and loaded != str(beside):
-            raise ImportError(f"the name of {beside} is taken by {loaded or 'a built-in module'}. Rename the file")
+            raise ImportError(
+                f"{beside} cannot be imported, because it has the same name as {loaded or 'a built-in module'}. Rename "
+                "the file"
+            )
     sys.path.insert(0, str(file.parent))  # for the files beside it
     try:
         # Python's cached bytecode would miss an edit of the same length within the same second.

@@ -23,7 +23,9 @@ class Template(NamedTuple):
 
 def parse_template(prompt: str, columns: Sequence[str]) -> Template:
     if "\\n" in prompt and "\n" not in prompt:
-        raise ValueError("prompt holds a backslash and an n. For a new line, put the prompt between double quotes")
+        raise ValueError(
+            "prompt holds a literal \\n. To make it a line break, put the prompt between double quotes in the YAML file"
+        )
     by_key = {column_key(column): column for column in columns}
     if len(columns) == 1:
         by_key["text"] = columns[0]

@@ -57,7 +57,10 @@ def _add(methods: dict[str, type[Declaration]], kind: type[Declaration], where: 
             f"{where}: method {kind.name!r} needs a title, and a name of lower-case letters, digits, _ or -"
         )
     if methods.setdefault(kind.name, kind) is not kind:
-        raise UserError(f"{where} names a method {kind.name!r}, as is another method: rename or remove one")
+        raise UserError(
+            f"{where} defines a method named {kind.name!r}, but another method already has that name. Rename or remove "
+            "one of them"
+        )
 
 
 def find_part(name: str, plugins: Plugins = ()) -> type[Declaration]:
@@ -95,11 +98,14 @@ def _check_combination(name: str, host: type[Declaration], modifiers: list[type[
         return UserError(f"method {name!r}: {reason}")
 
     if host.is_modifier:
-        raise refuse(f"{host.name} is a modifier and needs a host before it, as in olora+{host.name}")
+        raise refuse(
+            f"{host.name} is a modifier and needs a host (the method that it modifies) before it, as in "
+            f"olora+{host.name}"
+        )
     for modifier in modifiers:
         if not modifier.is_modifier:
             choices = ", ".join(key for key, part in registry().items() if part.is_modifier)
-            raise refuse(f"{modifier.name} is a host, and only modifiers may follow a +: {choices}")
+            raise refuse(f"{modifier.name} is a method of its own, and only these modifiers may follow a +: {choices}")
     for part, other in permutations((host, *modifiers), 2):
         if issubclass(part, other):
             raise refuse(f"{part.name} already includes {other.name}")

@@ -298,7 +298,10 @@ class Grid(Schema):
     @model_validator(mode="after")
     def _refuse_cues_in_batches(self) -> Self:
         if self.cue_share is not None and self.scenario == "class_incremental":
-            raise ValueError("cue_share gives each task's labels their own words, and needs scenario: task_incremental")
+            raise ValueError(
+                "cue_share chooses cue words for each task separately, so it needs scenario: task_incremental. Remove "
+                "cue_share, or change the scenario"
+            )
         return self
 
 

@@ -23,7 +23,10 @@ def make_setup(model: str | Path, method: str | Mapping[str, Any], settings: Map
     experiment = parse_experiment(config, "Learner")
     [grid] = experiment.grids
     if grid.methods[0].sweep:
-        raise UserError("Learner: a sweep is many learners. Give one value for each setting, or use `cgcl tune`")
+        raise UserError(
+            "Learner: sweep is not supported, because a Learner trains with one set of settings. Give one value for "
+            "each setting, or use `cgcl tune`"
+        )
     [chosen] = method_configs(grid, experiment.plugins)
     return Setup(
         model=resolve_model(str(model)),

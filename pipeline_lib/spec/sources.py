@@ -166,7 +166,10 @@ def resolve_source(
 def _definition(name: str, own_tasks: Mapping[str, OwnTask]) -> tuple[PublishedTask | GlossTask | OwnTask, int | None]:
     batched, whole = batched_tasks(own_tasks), name.rpartition("-")[0]
     if name in batched:
-        raise UserError(f"task {name!r} has batches. Name each, from {batched[name][0]} to {batched[name][-1]}")
+        raise UserError(
+            f"task {name!r} is divided into batches. Name the batches that you want, from {batched[name][0]} to "
+            f"{batched[name][-1]}"
+        )
     if name in own_tasks:
         return own_tasks[name], None
     if name in batched.get(whole, ()):

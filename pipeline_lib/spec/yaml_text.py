@@ -24,7 +24,7 @@ def read_yaml(path: Path) -> object:
         root = yaml.compose(_read_text(path), yaml.SafeLoader)
         return root and _Converter(path).convert(root)
     except yaml.reader.ReaderError as error:
-        raise UserError(f"{path}: {error.reason}, and there is one at position {error.position}") from None
+        raise UserError(f"{path}: {error.reason}. Remove the character at position {error.position}") from None
     except yaml.MarkedYAMLError as error:
         line = f", line {error.problem_mark.line + 1}" if error.problem_mark else ""
         cause = ", ".join(filter(None, (error.context, error.problem)))

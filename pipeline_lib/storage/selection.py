@@ -48,7 +48,10 @@ def find_stage(source: Path, selectors: Selectors, plugins: Plugins = ()) -> Sav
         raise UserError(f"{source} does not exist. Give an experiment's file or a stage's folder")
     if source.is_dir():
         if replace(selectors, model=None) != Selectors():
-            raise UserError(f"{source} is one stage already. Selectors choose among the stages of an experiment's file")
+            raise UserError(
+                f"{source} is the folder of a single stage. Leave out options such as --method and --stage, which "
+                "select a stage from an experiment's file"
+            )
         return SavedStage(**vars(find_saved(source, selectors.model, plugins)))
     plan = Plan(load_experiment(source))
     run, inventory, _ = readable_runs(plan, [_select_run(plan.runs, selectors)])[0]

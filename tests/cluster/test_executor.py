@@ -67,7 +67,7 @@ def test_under_a_limit_of_two_every_job_finishes_at_its_first_attempt(run, refus
     assert done.returncode == 0, done.stderr
     assert sorted((job["name"], job["attempt"]) for job in site["jobs"]) == [(name, 1) for name in names]
     assert 0 < site["refused"] <= site["calls"].count("sacct" if has_accounting else "squeue") + 2  # one a poll
-    assert done.stderr.count("wait their turn") == 1
+    assert done.stderr.count("submitted later") == 1
 
 
 def test_a_job_that_will_not_finish_is_a_failed_attempt(run):
@@ -90,7 +90,7 @@ def test_a_job_that_will_not_finish_is_a_failed_attempt(run):
 def test_a_limit_that_waiting_cannot_meet_fails_the_job(run):
     done, site = run(["long"], limit=0, refusal=f"sbatch: error: QOSMaxWallDurationPerJobLimit\n{POLICY}")
     assert (done.returncode, site["refused"]) == (1, 3)
-    assert "wait their turn" not in done.stderr
+    assert "submitted later" not in done.stderr
 
 
 def test_a_limit_of_no_jobs_ends_the_workflow_with_the_reason(run):

@@ -97,7 +97,7 @@ def test_after_three_faults_both_families_give_the_results_of_a_local_run(troubl
     project = troubled.project
     assert not list((project.folder / "faults").iterdir())
     assert "invalid partition" in troubled.done.stderr
-    assert "wait their turn" in troubled.done.stderr
+    assert "submitted later" in troubled.done.stderr
     assert "CANCELLED" in troubled.done.stderr
     assert len(local.scores()) == 6
     assert project.scores() == local.scores()

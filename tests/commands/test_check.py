@@ -10,7 +10,7 @@ from tests.commands.experiments import finish, write_experiment
 
 @pytest.mark.parametrize(
     ("change", "message"),
-    [({"max_answer_tokens": 1}, "answers end after 1"), ({"samples": 2}, "has 3 labels, but samples draws 2")],
+    [({"max_answer_tokens": 1}, "limited to 1 tokens"), ({"samples": 2}, "has 3 labels, but samples draws 2")],
 )
 def test_labels_that_could_never_score_are_refused(tiny_t5, change, message):
     plan = write_experiment(tiny_t5, **change)

@@ -97,7 +97,7 @@ def test_any_lora_adapter_gives_stock_logits(tiny_model, options):
 @pytest.mark.filterwarnings("ignore::UserWarning:peft")
 def test_an_adapter_that_merging_would_change_is_refused(tiny_t5):
     save_adapter(tiny_t5, target_modules=["encoder.embed_tokens"])
-    with pytest.raises(UserError, match="changes its answers"):
+    with pytest.raises(UserError, match="changes its outputs"):
         load_adapted(tiny_t5, ADAPTER, CPU)
 
 

@@ -171,7 +171,7 @@ def test_a_method_that_must_be_told_the_task_learns_one_without_a_name(tiny_t5):
 def test_an_encoder_gets_prototypes_and_no_other_method(encoder):
     assert Learner(encoder).method.name == "prototypes"
     write_experiment(encoder, "olora")
-    with pytest.raises(UserError, match="is an encoder and writes no text, which O-LoRA needs"):
+    with pytest.raises(UserError, match="is an encoder and cannot generate text, so O-LoRA cannot run"):
         check_models(Plan(load_experiment(Path(CONFIG))), is_dry=True)
 
 
@@ -196,10 +196,10 @@ def test_mistakes_are_named_and_destroy_nothing(encoder, tiny_t5):
     for options, message in [
         (("--from", "january", "--out", "january"), "not empty"),
         (("--from", "january", "--out", "first.csv"), "not a folder"),
-        (("--from", "january", "--target", "label", *new), "keeps one mean for each class"),
-        (("--from", "january", "--set", "shrinkage=1", *new), "goes on with its own settings"),
+        (("--from", "january", "--target", "label", *new), "mean embedding for each class"),
+        (("--from", "january", "--set", "shrinkage=1", *new), "with the settings saved in"),
         (("--from", "january", "--set", "answers=ranked", *new), "rank"),
-        (("--from", "january", "--method", "olora", *new), "its own method"),
+        (("--from", "january", "--method", "olora", *new), "the method and seed saved in"),
         (("--model", encoder, "--set", "shrinkge=1", *new), "shrinkage"),
         (("--model", encoder, *new), "at least two labels"),
         (("--model", tiny_t5, "--method", "pertask", *new), "must be told which task"),

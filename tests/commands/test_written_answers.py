@@ -121,7 +121,7 @@ def test_each_task_gets_its_own_epochs(tiny_t5):
     ("method", "changes", "cause"),
     [
         ("olora", {"monitor": "echo"}, "never trained on"),
-        ("olora", {"scenario": "class_incremental"}, "written answers|same way"),
+        ("olora", {"scenario": "class_incremental"}, "written answers|one prompt"),
         ("olora", {"cue_share": 0.5}, "written answers"),
         ("progprompt", {"scenario": "class_incremental", "order": list(TASKS)}, "must be told which task"),
         ("multitask", {"train": {"epochs": {"echo": 2, "colours": 3}}}, "one number"),

@@ -145,6 +145,6 @@ def test_the_job_keeps_the_cue_in_front_of_its_field(wordnet, share):
 
 def test_without_wordnet_the_job_fails_and_downloads_nothing(empty_cache):
     job = NoisySample(sample=sample(split("rte", data_source=mirror()), 6), noise=NOISE)
-    with pytest.raises(UserError, match=r"WordNet is not in .*fetch"):
+    with pytest.raises(UserError, match=r"WordNet is not in .*prepare"):
         augment_sample(job)
     assert not job.path.exists() and not empty_cache.exists()

@@ -75,7 +75,7 @@ def test_bad_labels_are_refused(labels, settings, message):
 @pytest.mark.parametrize(
     ("settings", "message"),
     [
-        ({}, "name a file as train"),
+        ({}, "Set train to a file"),
         ({"train": "a.csv", "text": "Label"}, "named twice"),
         ({"train": "a.csv", "test": "b.csv", "held_out": 0.5}, "not both"),
         ({"train": "a.csv", "label_names": [1, 2]}, "value: name"),
@@ -230,11 +230,13 @@ def test_every_label_stays_in_training_when_one_text_has_several():
 
 def test_a_label_of_one_row_is_pointed_out(caplog):
     own(train=write("a.csv", "text,label\na,x\nb,x\nc,y\nd,y\ne,z\n"))
-    assert caplog.messages == ["a.csv, row 6: no other row has the label 'z'. Check that it is one"]
+    assert caplog.messages == [
+        "a.csv, row 6: no other row has the label 'z'. Check it for a typing error or a stray separator"
+    ]
 
 
 def test_two_names_for_one_value_are_refused():
-    with pytest.raises(UserError, match="two names for 'X'"):
+    with pytest.raises(UserError, match="two names to the value 'X'"):
         with_test("xy", label_names={"x": "good", "X": "bad", "y": "fair"})
 
 
@@ -375,8 +377,8 @@ def test_a_template_survives_the_trip_to_a_job_and_is_part_of_the_identity():
         ({"prompt": "{text}:", "text": ["a", "b"]}, "unknown placeholder 'text'"),
         ({"prompt": "{text} }"}, "a lone }"),
         ({"prompt": r"{text}\nTeam:"}, "double quotes"),
-        ({"prompt": "{text}:", "instruction": "Why?"}, "remove instruction"),
-        ({"prompt": "{text}:", "list_labels": True}, "remove list_labels"),
+        ({"prompt": "{text}:", "instruction": "Why?"}, "instruction would have no effect"),
+        ({"prompt": "{text}:", "list_labels": True}, "list_labels would have no effect"),
         ({"header": False}, "as numbers"),
     ],
 )

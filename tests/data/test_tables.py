@@ -120,8 +120,8 @@ REFUSED = {
     "fenced.jsonl": ("```json\n{}\n```", "line 1, column 1: invalid JSON at '```json"),
     "empty.csv": ("", "Found: nothing$"),
     "deep.json": ("[" * 100_000, "nested too deeply"),
-    "text.parquet": ("text,label", "no Parquet file"),
-    "book.xlsx": (b"PK", "no Excel workbook"),
+    "text.parquet": ("text,label", "not a Parquet file"),
+    "book.xlsx": (b"PK", "not an Excel workbook"),
 }
 
 
@@ -133,7 +133,7 @@ def test_an_ambiguous_file_is_refused_with_its_row_and_cause(name):
 
 
 def test_a_header_that_returns_in_another_order_is_refused():
-    with pytest.raises(UserError, match="row 3: the header comes again"):
+    with pytest.raises(UserError, match="row 3: the header is repeated"):
         cells("a.csv", "text,label\nfine,x\nlabel,text\ny,late\n")
 
 
@@ -272,7 +272,7 @@ def test_a_chats_last_assistant_turn_is_its_answer():
     assert cells("a.jsonl", chat(("user", "Hi"), ("assistant", "No"), label="x")) == [("user: Hi\nassistant: No", "x")]
     with pytest.raises(UserError, match="row 2: the chat does not end in an assistant turn"):
         cells("a.jsonl", short + chat(("user", "Hi")))
-    with pytest.raises(UserError, match=r"row 1: a turn .* more than text"):
+    with pytest.raises(UserError, match=r"row 1: a turn .* other than text"):
         cells("a.jsonl", chat(("user", [{"type": "image_url"}]), ("assistant", "a")))
 
 

@@ -118,8 +118,8 @@ def test_the_metric_is_in_no_identity_and_the_limit_is():
 @pytest.mark.parametrize(
     ("settings", "message"),
     [
-        ({"target": "t", "label": "l"}, "label belongs to a task with labels"),
-        ({"target": "t", "batches": 2}, "batches belongs to a task with labels"),
+        ({"target": "t", "label": "l"}, "label applies only to tasks with labels"),
+        ({"target": "t", "batches": 2}, "batches applies only to tasks with labels"),
         ({"label": "l", "metric": "rouge_l"}, "give target in place of label"),
         ({"target": ["t", "Text"]}, "named twice among text and target"),
         ({"target": "t", "metric": "bleu"}, "'rouge_l', 'token_f1' or 'exact_match'"),
@@ -174,7 +174,7 @@ def test_answers_are_whole_unless_the_user_sets_a_limit(tokenizer, seed):
 def test_an_answer_that_would_be_cut_unasked_is_refused(tokenizer):
     answers = ["good", "zq " * 400]
     task = written_examples(["a", "b"], answers, "t").task
-    with pytest.raises(UserError, match=r"answers end after 512\..*max_answer_tokens"):
+    with pytest.raises(UserError, match=r"limited to 512 tokens\..*max_answer_tokens"):
         tokenizer.check(task, 512, answers=answers)
     tokenizer.check(written_examples(["a", "b"], answers, "t", max_answer_tokens=512).task, 512, answers=answers)
     with pytest.raises(UserError, match="cannot write 50% of the answers"):

@@ -64,7 +64,7 @@ def test_it_learns_its_rows_and_answers_with_the_labels_of_every_unnamed_batch(t
         (lambda learner: learner.learn(["a", " "], ["x", "y"]), "texts, row 2"),
         (lambda learner: learner.predict(["a"]), "nothing has been learnt"),
         (lambda learner: learner.save("out"), "nothing has been learnt"),
-        (lambda learner: learner.save(learner.model_folder), "holds other files"),
+        (lambda learner: learner.save(learner.model_folder), "not part of a checkpoint"),
         (lambda learner: learner.learn(["a", "b"], ["x", "y"], task=5), "must be text"),
         (lambda learner: Learner(learner.model_folder, {"name": "olora", "target_modules": ["nope"]}), "nope"),
         (lambda learner: Learner(learner.model_folder, steps=3), "unknown setting 'steps'"),

@@ -80,7 +80,7 @@ REFUSED = {
     "epi+recall": "frozen weights",
     "pertask+recall": "frozen weights",
     "lfpt5+recall": "lfpt5 has none",
-    "slao+recall": "answers with a merged one",
+    "slao+recall": "a different, merged block",
 }
 
 

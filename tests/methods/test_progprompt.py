@@ -33,5 +33,5 @@ def test_earlier_prompts_matter_to_later_tasks_and_not_the_reverse(course, promp
 
 
 def test_answering_without_the_task_is_an_error(course):
-    with pytest.raises(UserError, match="ProgPrompt must be told the task"):
+    with pytest.raises(UserError, match=r"ProgPrompt .* only the tasks that it has learnt"):
         answer_rows(course.last, course.rows(0), 3)

@@ -54,7 +54,7 @@ def test_the_order_of_targets_is_no_part_of_an_identity():
     ("name", "train", "reason"),
     [
         ("gpt2", {}, "is of type gpt2"),
-        ("windowed-qwen3", {}, "window of 8"),
+        ("windowed-qwen3", {}, "attention over 8"),
         ("t5", {"quantization": "nf4"}, "quantised"),
     ],
 )

@@ -88,7 +88,7 @@ def test_the_command_writes_the_tables_against_the_chosen_reference():
 @pytest.mark.parametrize("change", [{"score_on": "heldout"}, {"test_samples": 5}, {"cue_share": 0.9}])
 def test_seeds_that_were_scored_differently_are_never_pooled(change):
     paths = save(fill(plan_of(seeds=[0, 1])), "a.csv"), save(fill(plan_of(seeds=2, **change)), "b.csv")
-    with pytest.raises(UserError, match="disagree about"):
+    with pytest.raises(UserError, match="conflicting results for"):
         tables_from_scores(*paths)
 
 

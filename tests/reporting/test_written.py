@@ -132,7 +132,7 @@ def test_files_that_scored_a_task_by_different_metrics_are_not_read_as_one():
         scores_of(answered(planned(seeds=seed, tasks={"titles": {"metric": metric}}))).to_csv(
             f"{seed}.csv", index=False
         )
-    with pytest.raises(UserError, match=r"disagree about .*task titles"):
+    with pytest.raises(UserError, match=r"conflicting results for .*task titles"):
         read_scores(Path("0.csv"), Path("1.csv"))
 
 

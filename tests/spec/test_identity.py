@@ -84,10 +84,10 @@ def test_the_rate_under_train_reaches_lora_methods_only():
     [
         ({"methods": ["olara"]}, "'olara'.*Did you mean 'olora'.*seqlora"),
         ({"methods": ["cgcl"]}, "needs a host"),
-        ({"methods": ["olora+seqlora"]}, "only modifiers"),
+        ({"methods": ["olora+seqlora"]}, "only these modifiers"),
         ({"methods": ["olora+da+cgcl"]}, "cgcl already includes da"),
         ({"methods": [{"name": "olora", "alpha": 1}]}, "unknown key 'alpha'.*orthogonality"),
-        ({"methods": ["olora", {"name": "olora", "l2": 1}]}, "give each a label"),
+        ({"methods": ["olora", {"name": "olora", "l2": 1}]}, "its own label"),
         ({"orders": [7]}, "unknown order '7'"),
         ({"orders": {"a": ["agnews", "agnews"]}}, "'agnews' is listed twice"),
         ({"orders": {"a": ["agnew"]}}, "unknown task 'agnew'.*dbpedia"),
@@ -261,7 +261,7 @@ def test_a_plugins_code_is_part_of_its_identity_and_its_comments_are_not(tmp_pat
         ("x = 1", "defines no method"),
         ("x = (", r"mine\.py.*SyntaxError"),
         ("\nimport absent_module", r"mine\.py, line 2.*absent_module"),
-        (PLUGIN.replace("from factors import FACTOR", "").replace('"mine"', '"olora"'), "as is another method"),
+        (PLUGIN.replace("from factors import FACTOR", "").replace('"mine"', '"olora"'), "another method already has"),
     ],
 )
 def test_a_faulty_plugin_is_named(tmp_path, code, message):
@@ -281,5 +281,5 @@ def test_two_plugins_cannot_each_have_a_helper_of_one_name(tmp_path, monkeypatch
         (tmp_path / name).mkdir()
         (tmp_path / name / "factors.py").write_text("FACTOR = 1")
         (tmp_path / name / "method.py").write_text(PLUGIN.replace("mine", name))
-    with pytest.raises(UserError, match=r"two/factors\.py is taken by .*one/factors\.py"):
+    with pytest.raises(UserError, match=r"two/factors\.py cannot be imported.* same name as .*one/factors\.py"):
         plan(plugins=[str(tmp_path / name / "method.py") for name in ("one", "two")])

@@ -216,4 +216,4 @@ def test_a_job_runs_by_itself_if_the_warm_process_cannot_start(tmp_path, monkeyp
     with warm_processes([DATA], start_now=False):
         done = project.call(sys.executable, "-m", "pipeline_lib.jobs", "fetch", ".", "job")
     assert (done.returncode, split.path.exists()) == (0, True)
-    assert "No warm process" in done.stderr
+    assert "starts more slowly" in done.stderr

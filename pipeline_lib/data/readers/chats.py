@@ -45,5 +45,8 @@ def _by_key(record: object) -> dict[str, object]:
 def _text(content: object, where: str) -> str:
     parts = [_by_key(part).get("text") for part in content] if isinstance(content, list) else [content]
     if not all(isinstance(part, str) for part in parts):
-        raise UserError(f"{where}: a turn has no text, or holds more than text. Correct it or delete the row")
+        raise UserError(
+            f"{where}: a turn has no text, or has content other than text, such as an image. Correct it or delete the "
+            "row"
+        )
     return "\n".join(map(str, parts)).strip()

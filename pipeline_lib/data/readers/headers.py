@@ -102,7 +102,8 @@ def _below(header: FileRow, grid: list[FileRow], where: str) -> list[FileRow]:
         theirs = list(filter(None, _keys(row)))
         if theirs != names and sorted(theirs) == sorted(names):
             raise UserError(
-                f"{where}, row {row.number}: the header comes again, with its columns in another order. Use one order"
+                f"{where}, row {row.number}: the header is repeated, with its columns in another order. Put the "
+                "columns in the same order throughout the file"
             )
         return theirs == names
 

@@ -22,7 +22,11 @@ def spread_lists(rows: list[FileRow], where: str, references: int) -> list[FileR
     for place in range(-references, 0):
         lists = [_texts_in(row.cells[place].strip() or "[]") for row in rows]
         if any(lists) and None not in lists:
-            _log.warning("%s: each list is read as several right answers. If it is one answer, use JSON Lines", where)
+            _log.warning(
+                "%s: the answers look like lists, so each item is read as one acceptable answer. If a whole list is "
+                "meant as one answer, save the table as JSON Lines, with each answer as a string",
+                where,
+            )
             for cells, texts in zip(values, lists, strict=True):
                 cells[place] = texts
     return as_text(zip((row.number for row in rows), values, strict=True), where, references)

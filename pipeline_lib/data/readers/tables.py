@@ -76,4 +76,4 @@ def _parquet(content: bytes, where: str) -> pa.Table:
         refuse_oversized(sum(about.row_group(group).total_byte_size for group in range(about.num_row_groups)), where)
         return file.read()
     except (pa.ArrowException, OSError, UnicodeDecodeError) as error:
-        raise UserError(f"{where} is damaged or is no Parquet file: {error}") from None
+        raise UserError(f"{where} is damaged or is not a Parquet file: {error}") from None

@@ -60,7 +60,7 @@ def _grids(content: bytes, where: str, sheet: str | None) -> dict[str, list[File
             ]
         return grids
     except (CalamineError, zipfile.BadZipFile, zlib.error, OSError, EOFError, RuntimeError, ValueError) as error:
-        raise UserError(f"{where} is damaged, has a password or is no Excel workbook: {error}") from None
+        raise UserError(f"{where} is damaged, has a password or is not an Excel workbook: {error}") from None
 
 
 def _as_shown(value: object) -> str:
@@ -72,7 +72,7 @@ def _refuse_oversized_sheets(archive: zipfile.ZipFile, where: str) -> None:
     """The reader fills a sheet's whole rectangle, with a copy of a shared text in each cell that shows it."""
     names = archive.namelist()
     if "xl/workbook.xml" not in names:
-        raise UserError(f"{where} is an archive but no .xlsx workbook. Unpack it, or save it as .xlsx or .csv")
+        raise UserError(f"{where} is an archive but not an .xlsx workbook. Unpack it, or save it as .xlsx or .csv")
     size = sum(member.file_size for member in archive.infolist())
     refuse_oversized(size, f"{where}, when unpacked,")
     shared = archive.read("xl/sharedStrings.xml") if "xl/sharedStrings.xml" in names else b""

@@ -32,7 +32,10 @@ def hand_over(arguments: list[str]) -> int | None:
         has_started = False
     if not has_started:
         signal.signal(signal.SIGINT, interrupt)
-        print("No warm process took this job, so it imports its libraries itself", file=sys.stderr)
+        print(
+            "The background process that preloads libraries is not available, so this job starts more slowly",
+            file=sys.stderr,
+        )
         return None
     # Ctrl-C reaches the job directly, and it may take its time to clean up. If this process ends, so does the job.
     signal.signal(signal.SIGINT, signal.SIG_IGN)
@@ -63,7 +66,7 @@ def connect(folder: str, name: str) -> socket.socket:
 
 def _exit_status(reply: bytes) -> int:
     if not reply:
-        print("Error: the warm process that ran this job was killed", file=sys.stderr)
+        print("Error: the background process that ran this job was killed. Run the same command again", file=sys.stderr)
         return 1
     if (status := int(reply)) >= 0:
         return status

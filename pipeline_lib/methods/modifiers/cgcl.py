@@ -54,7 +54,10 @@ class Cgcl(DataAugmentation):
         @model_validator(mode="after")
         def _start_within_cap(self) -> Self:
             if self.sigma_start > self.sigma_cap:
-                raise ValueError(f"sigma_start {self.sigma_start} is above sigma_cap {self.sigma_cap}")
+                raise ValueError(
+                    f"sigma_start {self.sigma_start} is above sigma_cap {self.sigma_cap}. Lower sigma_start, or raise "
+                    "sigma_cap"
+                )
             return self
 
     @property

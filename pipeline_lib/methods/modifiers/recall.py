@@ -63,7 +63,10 @@ class Recall(Retainer):
         if reason := super().refuses(other):
             return reason
         if other.learning_rates and not other.uses_lora:
-            return f"{cls.name} holds LoRA blocks in place, and {other.name} has none"
+            return (
+                f"{cls.name} regularises LoRA weights, and {other.name} has none. Choose a host that uses LoRA, such "
+                "as inclora"
+            )
         return None
 
     @property
