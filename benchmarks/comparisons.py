@@ -224,7 +224,7 @@ class Comparisons:
             after = times("olora")
             for name in names:
                 if not ours.call("can_run", name):
-                    yield name, "needs the packed path"
+                    yield name, "needs the packed backbone"
                     continue
                 # O-LoRA is timed on both sides of each method, since the machine's speed drifts.
                 before, own, after = after, times(name), times("olora")
