@@ -17,8 +17,8 @@ def batch_labels(source: Source, labels: Sequence[str], batches: int) -> tuple[s
     assert source.batch
     if (most := len(labels) // (1 if source.grows else 2)) < batches:
         raise UserError(
-            f"task {source.whole_name!r}: {len(labels)} labels are too few to divide into {batches} batches. Lower "
-            f"batches to {most}"
+            f"task {source.whole_name!r}: {len(labels)} labels are too few to divide into {batches} batches. "
+            + (f"Lower batches to {most}" if most > 1 else "Remove the key batches")
             + ("" if source.grows else ", or set scenario: class_incremental, in which a batch may have one label")
         )
     shuffled = sorted(labels, key=lambda label: digest("batches", label_key(label)))

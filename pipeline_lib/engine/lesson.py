@@ -16,6 +16,7 @@ from pipeline_lib.engine.calibration import calibrate
 from pipeline_lib.engine.devices import Devices
 from pipeline_lib.engine.loop import Entry, fit
 from pipeline_lib.engine.monitor import Monitor
+from pipeline_lib.engine.progress import DIVERGED
 from pipeline_lib.engine.snapshots import Snapshots
 from pipeline_lib.errors import UserError
 from pipeline_lib.files import write_text
@@ -66,8 +67,8 @@ class TaskLesson:
             method.end_task(self)
         if broken := [name for name, tensor in method.state.items() if not tensor.isfinite().all()]:
             raise UserError(
-                f"after training on task {method.tasks[-1].name}, the tensor {broken[0]} holds NaN or infinity. "
-                "Nothing was saved"
+                f"{DIVERGED} on task {method.tasks[-1].name}: at its end, the tensor {broken[0]} holds NaN or "
+                "infinity. Nothing was saved"
             )
         with torch.no_grad():
             calibrate(method, self.items, self.devices)

@@ -149,7 +149,7 @@ def test_a_label_that_returns_is_the_same_label(tiny_t5):
 @pytest.mark.parametrize(
     ("task", "config", "message"),
     [
-        ({"batches": 3}, GROWING, "2 labels are too few to divide into 3 batches"),
+        ({"batches": 3}, GROWING, "2 labels are too few to divide into 3 batches. Lower batches to 2"),
         ({"batches": 2}, {}, "set scenario: class_incremental"),
         ({"batches": 2}, {"orders": {"x": ["all", "all-2"]}}, "'all-2' is listed twice"),
         ({"batches": 2}, {"orders": {"x": ["all-3"]}}, "unknown task 'all-3'"),

@@ -3,6 +3,7 @@ import torch
 
 from pipeline_lib.engine.batches import batches
 from pipeline_lib.engine.checkpoints import read_record, read_state
+from pipeline_lib.engine.progress import DIVERGED
 from pipeline_lib.errors import UserError
 from pipeline_lib.jobs.train import train_stage
 from pipeline_lib.methods.base import Item, Method, Penalty
@@ -60,6 +61,14 @@ def test_a_nan_fails_the_job_and_leaves_no_checkpoint(tiny_t5, monkeypatch):
     monkeypatch.setattr(OLora, "penalties", broken)
     [stage] = toy_run(tiny_t5, "olora", tasks=1).stages
     with pytest.raises(UserError, match="task dbpedia at step 2"):
+        train_stage(stage)
+    assert not stage.checkpoint.exists()
+
+
+def test_weights_that_end_as_nan_count_as_divergence_so_that_a_sweep_goes_on(tiny_t5, monkeypatch):
+    monkeypatch.setattr(OLora, "end_task", lambda self, lesson: self.state["lora.q.B"].fill_(torch.nan))
+    [stage] = toy_run(tiny_t5, "olora", tasks=1).stages
+    with pytest.raises(UserError, match=f"{DIVERGED} on task dbpedia: .* lora.q.B"):
         train_stage(stage)
     assert not stage.checkpoint.exists()
 
