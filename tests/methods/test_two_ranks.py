@@ -7,9 +7,15 @@ import pytest
 import torch
 
 from pipeline_lib.engine.checkpoints import read_record, read_state
+from pipeline_lib.methods.modifiers.recall import SKETCH
 from pipeline_lib.spec.records import HISTORY_FILE
 from tests.methods.ranks import run_hosts
 from tests.support import ROOT
+
+
+def comparable(state):
+    """Only S Sᵀ of Recall's sketch S is determined, and only that affects its loss."""
+    return {name: tensor @ tensor.mT if name.startswith(SKETCH) else tensor for name, tensor in state.items()}
 
 
 def test_every_host_learns_on_two_ranks_what_it_learns_on_one(tiny_t5, tiny_llama, tmp_path, monkeypatch):
@@ -25,7 +31,7 @@ def test_every_host_learns_on_two_ranks_what_it_learns_on_one(tiny_t5, tiny_llam
         host, folders = run.method_config.label, [folder / run.stages[-1].checkpoint for folder in (tmp_path, two)]
         assert read_record(folders[1]).machine.ranks == 2
         assert read_record(folders[1]).counts == read_record(folders[0]).counts
-        alone, together = (read_state(folder, "cpu") for folder in folders)
+        alone, together = (comparable(read_state(folder, "cpu")) for folder in folders)
         assert together.keys() == alone.keys()
         for name, tensor in alone.items():
             # InfLoRA's A are eigenvectors, which magnify rounding where two eigenvalues are close.

@@ -59,7 +59,7 @@ def test_several_files_are_read_as_one_and_a_shared_run_counts_once():
 @pytest.mark.parametrize("change", [{"train": {"steps": 5}}, {"orders": {"mine": ["cb", "rte"]}}])
 def test_files_that_use_one_name_for_different_runs_are_refused(change):
     paths = save(fill(plan_of()), "a.csv"), save(fill(plan_of(**change)), "b.csv")
-    with pytest.raises(UserError, match=r"a\.csv, b\.csv disagree about .*order mine"):
+    with pytest.raises(UserError, match=r"a\.csv, b\.csv hold conflicting results for .*order mine"):
         read_scores(*paths)
 
 

@@ -201,6 +201,11 @@ def test_a_label_that_the_model_cannot_write_stops_all_training(new_project):
     assert not (project.folder / STORE / "logs" / "train").exists()
 
 
+def torn_writes(project):
+    """Of the sabotaged stage. The kill may also catch the job that runs beside it."""
+    return [folder for folder in project.stored(".partial-*") if folder.parent.name.startswith("02-mood")]
+
+
 @pytest.fixture(scope="module")
 def troubled(new_project):
     """The unbroken run again, beside another method. All is killed in task 2; then one seed fails; then all is well."""
@@ -208,7 +213,7 @@ def troubled(new_project):
     project = new_project(grids=[{}, others])
     project.sabotage("kill-everything", "02-mood")
     project.run(succeeds=False)
-    story = SimpleNamespace(project=project, after_kill=project.written_at(), torn=project.stored(".partial-*"))
+    story = SimpleNamespace(project=project, after_kill=project.written_at(), torn=torn_writes(project))
 
     for marker in project.stored("trained"):
         if "seed1" in str(marker):  # it may have had its turn before the kill
@@ -225,7 +230,7 @@ def test_a_kill_while_writing_loses_only_that_stage(troubled, unbroken):
     assert len(troubled.torn) == 1
     assert second not in troubled.after_kill
     assert troubled.project.written_at()[first] == troubled.after_kill[first]
-    assert troubled.project.stored(".partial-*") == []
+    assert torn_writes(troubled.project) == []
 
 
 def test_the_same_seed_gives_the_same_answer_whatever_else_happens(troubled, unbroken):
