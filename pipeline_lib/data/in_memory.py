@@ -30,10 +30,7 @@ def examples_from(
     if len(texts) != len(labels) or not texts:
         raise UserError(f"learn needs one label for each text, and got {len(texts)} texts and {len(labels)} labels")
     own_name, grows = next_name(name, instruction, learnt, is_written=False), not name
-    rows = [
-        FileRow(number, ("" if label is None or label != label else str(label),))
-        for number, label in enumerate(labels, 1)
-    ]
+    rows = [FileRow(number, ("" if label is None else str(label),)) for number, label in enumerate(labels, 1)]
     spelling = Labels(rows, "labels", {}, grows=grows)
     settings = OwnTask.parse({"train": own_name} | ({"instruction": instruction} if instruction else {}), "learn")
     task = _as_first_batch(labelled_task(own_name, settings, spelling.all, grows=grows), learnt)
@@ -130,7 +127,9 @@ def _listed(values: Iterable[Any], what: str) -> list[Any]:
         raise UserError(f"expected a list of {what}, not one text")
     if hasattr(values, "columns") or isinstance(values, Mapping):  # iterating over these gives their columns' names
         raise UserError(f"expected a list of {what}, not a table: pass a column, or its rows as tuples")
-    return list(values)
+    from pandas import isna
+
+    return [None if isna(value) is True else value for value in values]  # it gives an array for a row of values
 
 
 def _format(task: Task, number: int, text: object) -> str:

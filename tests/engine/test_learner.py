@@ -3,6 +3,7 @@
 import shutil
 from pathlib import Path
 
+import pandas as pd
 import pytest
 import torch
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
@@ -61,6 +62,8 @@ def test_it_learns_its_rows_and_answers_with_the_labels_of_every_unnamed_batch(t
         (lambda learner: learner.learn(["a", "b"], ["x"]), "2 texts and 1 labels"),
         (lambda learner: learner.learn("ab", "xy"), "list of texts"),
         (lambda learner: learner.learn(["a", "b"], ["x", float("nan")]), "labels, row 2: the label is empty"),
+        (lambda learner: learner.learn(["a", "b"], ["x", pd.NA]), "labels, row 2: the label is empty"),
+        (lambda learner: learner.learn(["a", "b"], targets=["x", pd.NA]), "row 2: .*empty"),
         (lambda learner: learner.learn(["a", " "], ["x", "y"]), "texts, row 2"),
         (lambda learner: learner.predict(["a"]), "nothing has been learnt"),
         (lambda learner: learner.save("out"), "nothing has been learnt"),
