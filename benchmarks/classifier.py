@@ -17,10 +17,10 @@ from pipeline_lib.data.fetch import read_split
 from pipeline_lib.data.plain_text import plain_text
 from pipeline_lib.data.sampling import drawn_rows
 from pipeline_lib.spec.data_jobs import Split
+from pipeline_lib.spec.shipped_tasks import shipped_batches
 from pipeline_lib.spec.sources import resolve_source
 
 Rows = tuple[list[str], list[str]]
-BATCHES = [f"banking77-{number}" for number in range(1, 8)]
 _BINS = 15
 
 
@@ -91,7 +91,7 @@ def main(arguments: list[str] | None = None) -> None:
     parser.add_argument("--model", default="sentence-transformers/all-MiniLM-L6-v2")
     parser.add_argument("--data-source", help="a folder that mirrors the benchmarks")
     parser.add_argument("--seeds", type=int, nargs="+", default=[0, 1, 2])
-    parser.add_argument("--tasks", nargs="+", default=BATCHES)
+    parser.add_argument("--tasks", nargs="+", default=shipped_batches())
     parser.add_argument("--precision", default="auto")
     parser.add_argument("--undrawn", action="store_true", help="score 20 undrawn training rows a class instead")
     parser.add_argument("--nearest-mean", action="store_true", help="also run it, through sentence-transformers")

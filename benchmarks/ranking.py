@@ -9,11 +9,12 @@ from random import Random
 
 import numpy as np
 
-from benchmarks.classifier import BATCHES, calibration_error, columns, read
+from benchmarks.classifier import calibration_error, columns, read
 from pipeline_lib.api import Learner
 from pipeline_lib.data.in_memory import format_texts, task_to_answer
 from pipeline_lib.data.sampling import drawn_rows
 from pipeline_lib.engine.answering import Answer
+from pipeline_lib.spec.shipped_tasks import shipped_batches
 from pipeline_lib.spec.task import Answers, Task
 
 _TURNS = 3
@@ -48,8 +49,9 @@ def main(arguments: list[str] | None = None) -> None:
     parser.add_argument("--rows", type=int, default=12, help="test rows for each label")
     parser.add_argument("--keep", type=Path, help="a folder that keeps the trained model for later calls")
     options = parser.parse_args(arguments)
+    batches = shipped_batches()
     train, test = (
-        columns(*(drawn_rows(read(name, part, options.data_source), size, 0, per_class=True) for name in BATCHES))
+        columns(*(drawn_rows(read(name, part, options.data_source), size, 0, per_class=True) for name in batches))
         for part, size in (("train", 10), ("test", options.rows))
     )
     if options.keep and options.keep.exists():

@@ -1,5 +1,6 @@
 """What tests in several folders share."""
 
+import shutil
 from pathlib import Path
 
 import pytest
@@ -12,3 +13,11 @@ needs_shared = pytest.mark.skipif(
 
 T5_SMALL = "google-t5/t5-small"
 SMOLLM = "HuggingFaceTB/SmolLM2-135M"
+
+
+def put_in_hub_cache(hub, name, model):
+    """The folder `model` becomes the main branch of the Hub's model `name`."""
+    repository, commit = hub / f"models--{name.replace('/', '--')}", "a" * 40
+    shutil.copytree(model, repository / "snapshots" / commit)
+    (repository / "refs").mkdir()
+    (repository / "refs" / "main").write_text(commit)

@@ -26,7 +26,7 @@ Text = str | Sequence[str]
 def examples_from(
     texts: Iterable[Text], labels: Iterable[object], name: str | None, instruction: str | None, learnt: Sequence[Task]
 ) -> ExampleSet:
-    texts, labels = _listed(texts, "texts"), _listed(labels, "labels")
+    texts, labels = _listed(texts, "texts"), _cells(labels, "labels")
     if len(texts) != len(labels) or not texts:
         raise UserError(f"learn needs one label for each text, and got {len(texts)} texts and {len(labels)} labels")
     own_name, grows = next_name(name, instruction, learnt, is_written=False), not name
@@ -43,7 +43,7 @@ def written_examples_from(
     texts: Iterable[Text], targets: Iterable[Any], name: str | None, instruction: str | None, learnt: Sequence[Task]
 ) -> ExampleSet:
     own_name = next_name(name, instruction, learnt, is_written=True)
-    return written_examples(_listed(texts, "texts"), _listed(targets, "targets"), own_name, instruction)
+    return written_examples(_cells(texts, "texts"), _cells(targets, "targets"), own_name, instruction)
 
 
 def next_name(name: str | None, instruction: str | None, learnt: Sequence[Task], *, is_written: bool) -> str:
@@ -127,9 +127,15 @@ def _listed(values: Iterable[Any], what: str) -> list[Any]:
         raise UserError(f"expected a list of {what}, not one text")
     if hasattr(values, "columns") or isinstance(values, Mapping):  # iterating over these gives their columns' names
         raise UserError(f"expected a list of {what}, not a table: pass a column, or its rows as tuples")
+    return list(values)
+
+
+def _cells(values: Iterable[Any], what: str) -> list[Any]:
+    """With None for every kind of missing value, which would otherwise be read as text."""
     from pandas import isna
 
-    return [None if isna(value) is True else value for value in values]  # it gives an array for a row of values
+    # For a row of several values, isna gives an array.
+    return [None if isna(value) is True else value for value in _listed(values, what)]
 
 
 def _format(task: Task, number: int, text: object) -> str:

@@ -1,6 +1,7 @@
 import re
 
 from benchmarks import classifier, ranking
+from pipeline_lib.spec.shipped_tasks import shipped_batches
 from tests.support import SHARED, needs_shared
 from tests.tiny_encoders import save_encoder
 
@@ -10,7 +11,7 @@ MIRROR = ["--data-source", str(SHARED / "data")]
 
 def test_a_growing_classifier_is_scored(tmp_path, capsys):
     model = str(save_encoder(tmp_path / "encoder"))
-    classifier.main([*MIRROR, "--model", model, "--seeds", "0", "--undrawn", "--tasks", *classifier.BATCHES[:2]])
+    classifier.main([*MIRROR, "--model", model, "--seeds", "0", "--undrawn", "--tasks", *shipped_batches()[:2]])
     accuracy, told = map(
         float, re.search(r"mean: accuracy (\S+), told the batch (\S+),", capsys.readouterr().out).groups()
     )

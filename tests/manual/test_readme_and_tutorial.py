@@ -2,7 +2,6 @@
 
 import os
 import re
-import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -11,7 +10,7 @@ import pandas as pd
 import pytest
 
 from pipeline_lib.data.wordnet import fetch_wordnet
-from tests.support import ROOT, T5_SMALL
+from tests.support import ROOT, T5_SMALL, put_in_hub_cache
 from tests.tiny_encoders import save_encoder
 
 README, TUTORIAL = ((ROOT / name).read_text() for name in ("README.md", "docs/tutorial.md"))
@@ -48,11 +47,8 @@ def checkout(tmp_path_factory, tiny_t5):
     fetch_wordnet(None)
     hub = tmp_path_factory.mktemp("hub")
     encoder = save_encoder(tmp_path_factory.mktemp("encoder"))
-    for name, model in {T5_SMALL: tiny_t5, "sentence-transformers/all-mpnet-base-v2": encoder}.items():
-        repository = hub / f"models--{name.replace('/', '--')}"
-        shutil.copytree(model, repository / "snapshots" / ("a" * 40))
-        (repository / "refs").mkdir()
-        (repository / "refs" / "main").write_text("a" * 40)
+    put_in_hub_cache(hub, T5_SMALL, tiny_t5)
+    put_in_hub_cache(hub, "sentence-transformers/all-mpnet-base-v2", encoder)
     return Checkout(tmp_path_factory.mktemp("checkout"), hub)
 
 

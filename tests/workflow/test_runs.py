@@ -16,7 +16,7 @@ from pipeline_lib.data.examples import ExampleSet
 from pipeline_lib.data.wordnet import fetch_wordnet
 from pipeline_lib.spec.config_file import load_experiment
 from pipeline_lib.spec.plan import Plan
-from tests.support import ROOT
+from tests.support import ROOT, put_in_hub_cache
 from tests.workflow.project import STORE, TASKS, Project, job_counts, processes_in, stages_in, wait_until
 
 HUB_MODEL = "lab/tiny-t5"
@@ -44,10 +44,7 @@ def new_project(tmp_path_factory, tiny_t5):
     """Projects with filled caches, and no way to fetch anything."""
     fetch_wordnet(None)
     home = tmp_path_factory.mktemp("offline")
-    repository = home / "hub" / "models--lab--tiny-t5"
-    shutil.copytree(tiny_t5, repository / "snapshots" / ("a" * 40))
-    (repository / "refs").mkdir()
-    (repository / "refs" / "main").write_text("a" * 40)
+    put_in_hub_cache(home / "hub", HUB_MODEL, tiny_t5)
     offline = {"HF_HUB_CACHE": str(home / "hub"), "PIP_NO_INDEX": "1"}
     settings = {"name": AWKWARD, "models": [HUB_MODEL], "methods": [CGCL]}
     return lambda **changes: Project(tmp_path_factory.mktemp("run") / "my work", dict(offline), **settings | changes)
