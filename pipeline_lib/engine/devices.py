@@ -1,6 +1,5 @@
 """The device of this process, and its place among the job's ranks."""
 
-import atexit
 import ctypes
 import os
 import platform
@@ -9,7 +8,7 @@ import sys
 from dataclasses import dataclass, replace
 from datetime import timedelta
 from importlib.metadata import version
-from typing import TYPE_CHECKING, Final, Literal, Self, TypeVar
+from typing import TYPE_CHECKING, Final, Literal, NoReturn, Self, TypeVar
 
 import torch
 from torch import distributed
@@ -75,9 +74,6 @@ class Devices:
         """End a job together: if a rank left early and failed on its way out, torchrun would kill the writer."""
         if self.ranks > 1:
             self.gather(None)
-            # Only after success, since a rank that failed alone could hang in it.
-            atexit.unregister(distributed.destroy_process_group)
-            atexit.register(distributed.destroy_process_group)
 
     def peak_memory(self) -> int:
         if self.device.type == "cuda":
@@ -128,6 +124,18 @@ def open_devices(wanted: Device, precision: Precision | RunPrecision, *, alone: 
         precision = "fp32"
     device = torch.device("cuda", local) if on_gpu else torch.device("cpu")
     return Devices(device, precision, rank, max(ranks, 1), may_mix)
+
+
+def exit_rank() -> NoReturn:
+    """End a rank whose work has succeeded, without Python's own shutdown.
+
+    Gloo's threads may still be freeing the last exchange's tensors, and they abort a process that is shutting down.
+    """
+    if distributed.is_initialized():
+        distributed.destroy_process_group()
+    sys.stdout.flush()
+    sys.stderr.flush()
+    os._exit(0)
 
 
 def has_bf16() -> bool:

@@ -50,6 +50,10 @@ def main(kind: str, folder: str, name: str, gpus: str | None = None) -> None:
     except KeyboardInterrupt:
         sys.exit("Error: the job was interrupted")
     forced.unlink(missing_ok=True)
+    if kind.endswith("-rank"):
+        from pipeline_lib.engine.devices import exit_rank
+
+        exit_rank()
     gc.freeze()
 
 

@@ -2,7 +2,7 @@
 
 import torch
 
-from pipeline_lib.engine.devices import open_devices
+from pipeline_lib.engine.devices import exit_rank, open_devices
 from pipeline_lib.engine.updates import _with_deepspeed, make_update
 
 
@@ -21,4 +21,4 @@ if __name__ == "__main__":
         found = descend(lambda optimiser, w, s=stage: _with_deepspeed(optimiser, [w], 0.5, devices, s), devices.device)
         torch.testing.assert_close(found, expected)
     print(f"ZeRO 0, 1 and 2 agree with PyTorch on {devices.device.type}")
-    torch.distributed.destroy_process_group()
+    exit_rank()

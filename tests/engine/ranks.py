@@ -7,6 +7,7 @@ from unittest.mock import patch
 import torch
 
 from pipeline_lib.engine import snapshots
+from pipeline_lib.engine.devices import exit_rank
 from pipeline_lib.jobs.evaluate import evaluate_stage
 from pipeline_lib.jobs.train import train_stage
 from pipeline_lib.methods.base import Method
@@ -50,3 +51,4 @@ def check_resuming(model):
 if __name__ == "__main__":
     run_cases(sys.argv[1:])
     check_resuming(sys.argv[1])
+    exit_rank()

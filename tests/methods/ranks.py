@@ -4,6 +4,7 @@ import os
 import sys
 from unittest.mock import patch
 
+from pipeline_lib.engine.devices import exit_rank
 from pipeline_lib.jobs.train import train_stage
 from tests.lessons import toy_run
 from tests.methods.courses import HOSTS, SMALL_SETTINGS
@@ -28,3 +29,4 @@ def run_hosts(models):
 
 if __name__ == "__main__":
     run_hosts(sys.argv[1:])
+    exit_rank()
