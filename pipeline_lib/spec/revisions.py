@@ -20,7 +20,7 @@ _HOSTS = """
     ella epi gainlora inclora inflora lfpt5 multitask nlora olora pertask progprompt prototypes sapt seqlora slao
     zeroshot
 """
-SHIPPED_METHODS = frozenset([*_HOSTS.split(), "cgcl", "da", "recall", "replay"])
+SHIPPED_METHODS = frozenset([*_HOSTS.split(), "cgcl", "da", "recall", "replay", "scale"])
 """These are identified by their revisions, and every other method by its source."""
 
 
