@@ -92,7 +92,8 @@ def checkpoint_bytes(stage: Stage, parameters: float, rows: float = 0) -> float:
     """
     if features := random_features(stage):
         return 4 * features * min(rows * len(stage.tasks), features)
-    targets = stage.method.settings.get("target_modules") or ("q", "v")
+    usual = "all-linear" if "scale" in stage.method.name.split("+") else ("q", "v")
+    targets = stage.method.settings.get("target_modules") or usual
     modules = 9 if targets == "all-linear" else len(targets)  # seven, of which three are wider
     block = modules * 2 * stage.method.settings.get("rank", 8) * 0.06 * parameters ** (2 / 3)
     return 4 * block * min(len(stage.tasks), 2)

@@ -96,7 +96,7 @@ class Training(Schema):
     learning_rate: PositiveFloat | None = None
     """The rate of every LoRA method that does not set its own. Prompt methods never use it."""
     schedule: Literal["constant", "linear", "cosine"] | None = None
-    """How the rate falls over a task, for every method. By default it is constant, except in `epi` and `recall`."""
+    """How the rate falls over a task, for every method. By default only `epi`, `recall` and `scale` vary it."""
     warmup: float = Field(default=0.0, ge=0, lt=1)
     """The share of a task's updates over which the rate first rises from zero."""
     weight_decay: float = Field(default=0.0, ge=0)

@@ -18,7 +18,7 @@ def write_usable_texts(method, tasks, **_):
 
 def run_hosts(models):
     runs = []
-    for index, host in enumerate([*HOSTS, "inclora+recall+replay"]):
+    for index, host in enumerate([*HOSTS, "inclora+recall+replay+scale"]):
         train = {"dropout": False, "batch_size": 5}
         runs.append(toy_run(models[index % 2], host, tasks=2, train=train, method_settings=SMALL_SETTINGS))
         for stage in runs[-1].stages:

@@ -44,6 +44,7 @@ def test_each_modifier_does_its_own_job_on_its_host_and_no_other(plan, tiny_t5, 
     if "recall" in parts:  # the drift counts from where the task began
         assert log.loss_drift.iloc[0] == 0 < log.loss_drift.iloc[-1]
         assert log.loss_recall.iloc[-1] > 0
+    assert ("lora.o.B" in course.last.state) == ("scale" in parts)
     if "cgcl" in parts:
         method = course.last
         means = [weights for weights in method.trainable if not weights.startswith("log_sigma.")]
@@ -80,6 +81,11 @@ REFUSED = {
     "epi+recall": "frozen weights",
     "pertask+recall": "frozen weights",
     "lfpt5+recall": "lfpt5 has none",
+    "zeroshot+scale": "trains nothing",
+    "prototypes+scale": "trains nothing",
+    "progprompt+scale": "progprompt has none",
+    "epi+scale": "epi has none",
+    "lfpt5+scale": "lfpt5 has none",
     "slao+recall": "a different, merged block",
 }
 

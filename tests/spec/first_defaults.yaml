@@ -160,6 +160,9 @@ sapt:
   pseudo_least: 16
   generator_steps: null
   generator_learning_rate: 0.001
+scale:
+  rate_gain: 30.0
+  ramp: 0.1
 seqlora:
   learning_rate: null
   rank: 8
