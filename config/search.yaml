@@ -9,6 +9,7 @@ score_on: validation
 test_samples: 200
 score_after: last_task
 train: {epochs: 5, batch_size: 8, max_source_tokens: 192, precision: bf16}
+compute: {micro_batch_tokens: 1536}
 methods:
   - {name: olora, sweep: {learning_rate: [0.001, 0.003], orthogonality: [0.5, 0.05]}}
   - {name: olora+cgcl, sweep: {learning_rate: [0.001, 0.003], sigma_cap: [0.1, 0.01]}}

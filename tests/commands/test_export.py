@@ -64,7 +64,7 @@ def test_stock_libraries_give_the_same_answers(tiny_model, form):
     assert re.search(r"\| reviews \| accuracy \| \d+\.\d\d \| 6 \|", card.text)
 
 
-@pytest.mark.parametrize("name", ONE_ADAPTER)
+@pytest.mark.parametrize("name", [*ONE_ADAPTER, "inclora+recall+scale"])
 def test_every_single_adapter_keeps_its_logits(tiny_t5, name):
     finish(write_experiment(tiny_t5, small(name)))
     cgcl("export", CONFIG, "--out", "export")

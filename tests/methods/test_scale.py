@@ -1,7 +1,9 @@
 import pytest
 import torch
+import transformers
 
 from pipeline_lib.methods.lora import CURRENT, blocks
+from pipeline_lib.modeling.loading import as_backbone
 from pipeline_lib.spec.registry import build_method
 
 METHOD = "inclora+scale"
@@ -11,6 +13,15 @@ def test_it_adapts_every_layer_but_those_with_wide_inputs(trained, tiny_t5, tiny
     t5, llama = (set(blocks(trained(model, METHOD).last.state, CURRENT)) for model in (tiny_t5, tiny_llama))
     assert t5 == {"q", "k", "v", "o", "wi"}
     assert llama == {"q", "k", "v", "o", "gate", "up"}
+
+
+def test_narrow_embeddings_do_not_make_every_layer_count_as_wide():
+    sizes = {"word_embed_proj_dim": 8, "hidden_size": 16, "ffn_dim": 32, "num_attention_heads": 2}
+    model = transformers.OPTForCausalLM(transformers.OPTConfig(vocab_size=512, num_hidden_layers=2, **sizes))
+    method = build_method(METHOD, {})
+    method.attach(as_backbone(model), None, [], 0)
+    assert {"q", "k", "v", "out", "fc1"} <= method.projections.keys()
+    assert "fc2" not in method.projections
 
 
 def test_target_modules_still_choose_the_layers(trained, tiny_t5):

@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import math
 from functools import cached_property
+from statistics import mode
 from typing import TYPE_CHECKING, Any
 
 from pydantic import Field, PositiveFloat
@@ -49,7 +50,9 @@ class Scale(Modifier):
         model, chosen = self.model, self.settings.target_modules
         if chosen:
             return {name: model.projections[name] for name in model.targets(chosen)}
-        return {name: own for name, own in model.projections.items() if own.inputs <= model.width}
+        # Not the embeddings' width, which some models project up.
+        usual = mode(own.inputs for own in model.projections.values() for _ in own.paths)
+        return {name: own for name, own in model.projections.items() if own.inputs <= usual}
 
     def optimiser(self, groups: list[dict[str, Any]], weight_decay: float) -> torch.optim.Optimizer:
         """A group has one rate and a tensor holds many layers, so each step is stretched once it is taken."""
