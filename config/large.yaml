@@ -16,7 +16,7 @@ grids:
       - {name: olora, label: O-LoRA with a fifth of the updates, train: {epochs: 1}}
       - olora+da
       - olora+cgcl
-      - &ours {name: inclora+recall+scale, probe_share: 0.25, lora_dropout: 0}
+      - &ours {name: inclora+recall+scale, probe_share: 0.25, lora_dropout: 0}   # it lost in search-large.yaml
       - prototypes
   - {orders: [2], seeds: [1], methods: *standard}
   - {orders: [3], seeds: [2], methods: *standard}
