@@ -64,9 +64,9 @@ def test_stock_libraries_give_the_same_answers(tiny_model, form):
     assert re.search(r"\| reviews \| accuracy \| \d+\.\d\d \| 6 \|", card.text)
 
 
-@pytest.mark.parametrize("name", [*ONE_ADAPTER, "inclora+recall+scale"])
-def test_every_single_adapter_keeps_its_logits(tiny_t5, name):
-    finish(write_experiment(tiny_t5, small(name)))
+@pytest.mark.parametrize("entry", [*map(small, ONE_ADAPTER), {"name": "inclora+scale"}], ids=lambda it: it["name"])
+def test_every_single_adapter_keeps_its_logits(tiny_t5, entry):
+    finish(write_experiment(tiny_t5, entry))
     cgcl("export", CONFIG, "--out", "export")
     method = load_stage(CONFIG).method
     [row] = rows = method.tokenizer.rows(method.tasks[0], ["Text: red river"], ["very blue"])
